@@ -1,0 +1,30 @@
+"""Real-time card-fraud scoring: a calibrated probability, the least-cost decision and the reasons."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from fraudgate.costs import Costs
+    from fraudgate.errors import FraudgateError, InvalidTransaction
+    from fraudgate.gate import Gate
+    from fraudgate.reasons import Reason
+    from fraudgate.scorer import Result, Scorer
+
+__all__ = ["Costs", "FraudgateError", "Gate", "InvalidTransaction", "Reason", "Result", "Scorer"]
+
+_HOMES = {
+    "Costs": "costs",
+    "FraudgateError": "errors",
+    "Gate": "gate",
+    "InvalidTransaction": "errors",
+    "Reason": "reasons",
+    "Result": "scorer",
+    "Scorer": "scorer",
+}
+
+
+def __getattr__(name: str) -> Any:
+    # Imported on first use, so that `fraudgate --help` does not wait for NumPy and ONNX Runtime.
+    if name not in _HOMES:
+        raise AttributeError(f"module 'fraudgate' has no attribute {name!r}")
+    return getattr(import_module(f"fraudgate.{_HOMES[name]}"), name)

@@ -1,0 +1,160 @@
+"""Casting a file's columns to what the schema says they are. A cell is read one way, or refused."""
+
+from collections.abc import Callable, Sequence
+from typing import NoReturn, TypeVar
+
+import numpy as np
+import polars as pl
+
+from fraudgate import values
+from fraudgate.arrays import Flags, Floats, Ints
+from fraudgate.errors import DataError
+from fraudgate.files.table import ROW, Table
+from fraudgate.files.writer import unguarded
+from fraudgate.payments import Texts
+
+Cell = TypeVar("Cell")
+
+_NO_TEXT = ["", "NULL", "null", "\\N", "#N/A"]
+_NO_NUMBER = ["", "null", "\\n", "#n/a", "n/a", "na", "nan", "none"]
+"""As text, NA is Namibia; as a number, it can only be missing."""
+
+_EITHER_WAY = r"^[+-]?[1-9]\d{0,2}[.,]\d{3}$"
+_GROUPING = {".": "[,' \u00a0\u202f\u2019]", ",": "[.' \u00a0\u202f\u2019]"}
+_SPELLING = {
+    mark: rf"^[+-]?([1-9]\d{{0,2}}({group}\d{{2,3}})*{group}\d{{3}}|\d*)([{mark}]\d*)?([eE][+-]?\d+)?$"
+    for mark, group in _GROUPING.items()
+}
+
+
+def as_text(column: pl.Series) -> pl.Series:
+    """A column's cells as trimmed text, null where empty."""
+    if column.dtype != pl.String:
+        try:
+            column = column.cast(pl.String)
+        except pl.exceptions.PolarsError:
+            raise DataError(f'"{column.name}" holds {column.dtype} values. Ignore it in the schema.') from None
+    trimmed = column.str.strip_chars()
+    return trimmed.set(trimmed.is_in(_NO_TEXT), None)
+
+
+def without_missing(text: pl.Series) -> pl.Series:
+    """Text that should be numbers or booleans, with the usual words for "missing" made null."""
+    return text.set(text.str.to_lowercase().is_in(_NO_NUMBER), None)
+
+
+def spelt_as(text: pl.Series, mark: str) -> pl.Series:
+    """The numbers that `text` holds if `mark` is the decimal mark; null where it holds none."""
+    text = text.str.replace("\u2212", "-", literal=True)
+    plain = text.str.replace_all(_GROUPING[mark], "").str.replace(mark, ".", literal=True)
+    return plain.cast(pl.Float64, strict=False).set(~text.str.contains(_SPELLING[mark]), None)
+
+
+class Cells:
+    """Casts the chunks of one table, and remembers how its columns spell numbers."""
+
+    def __init__(self, table: Table, *, decimal: str | None = None) -> None:
+        self._table = table
+        self._decimal = decimal
+        self._marks: dict[str, str] = {}
+
+    def refuse(self, chunk: pl.DataFrame, name: str, bad: Flags, why: str, *, secret: bool = False) -> NoReturn:
+        at = int(bad.argmax())
+        cell = chunk[name][at]
+        shown = "" if secret or cell is None else f' ("{str(cell)[:40]}")'
+        raise DataError(f'{self._table.path}, row {chunk[ROW][at]:,}: "{name}"{shown} {why}.')
+
+    def numbers(self, chunk: pl.DataFrame, names: Sequence[str]) -> list[Floats]:
+        for name in names:
+            if chunk[name].dtype == pl.String and name not in self._marks and not self._decimal:
+                self._learn_mark(chunk[name])
+        return [self._number_column(chunk, name) for name in names]
+
+    def _learn_mark(self, column: pl.Series) -> None:
+        for cells in (column.head(200), column):
+            telling = cells.filter(cells.str.contains("[.,]")).str.strip_chars()
+            telling = telling.filter(~telling.str.contains(_EITHER_WAY)).head(200)
+            votes = {mark: spelt_as(telling, mark).count() for mark in ".,"}
+            if any(votes.values()):
+                self._marks[column.name] = max(votes, key=votes.__getitem__)
+                return
+
+    def _mark_for(self, chunk: pl.DataFrame, name: str) -> str:
+        if mark := self._decimal or self._marks.get(name):
+            return mark
+        text = chunk[name].str.strip_chars()
+        unsure = text.str.contains(_EITHER_WAY).fill_null(False)
+        if not unsure.any():
+            return "."
+        elsewhere = set(self._marks.values())
+        if not elsewhere and self._table.separator == "," and not text.str.contains(",").any():
+            elsewhere = {"."}
+        if len(elsewhere) != 1:
+            why = 'could have a decimal mark or a thousands mark. Set decimal = "." or "," in the schema'
+            self.refuse(chunk, name, unsure.to_numpy(), why)
+        return self._marks.setdefault(name, elsewhere.pop())
+
+    def _number_column(self, chunk: pl.DataFrame, name: str) -> Floats:
+        column = chunk[name]
+        if column.dtype.is_numeric() or column.dtype in (pl.Boolean, pl.Null):
+            cast = column.cast(pl.Float64)
+        else:
+            mark = self._mark_for(chunk, name) if column.dtype == pl.String else "."
+            cast = (column if column.dtype == pl.String else as_text(column)).cast(pl.Float64, strict=False)
+            if mark == "," or cast.null_count() > column.null_count():
+                text = without_missing(as_text(column))
+                cast = spelt_as(text, mark)
+                if cast.null_count() > text.null_count():
+                    why = f'is not a number with "{mark}" as its decimal mark. Correct it or leave the cell empty'
+                    self.refuse(chunk, name, (cast.is_null() & text.is_not_null()).to_numpy(), why)
+        numbers: Floats = cast.to_numpy()
+        if (huge := np.abs(numbers) > values.LARGEST_NUMBER).any():
+            self.refuse(chunk, name, huge, f"is beyond ±{values.LARGEST_NUMBER:g}. Correct it or leave it empty")
+        return numbers
+
+    def mapped(
+        self, chunk: pl.DataFrame, text: pl.Series, read: Callable[[str], Cell], *, secret: bool = False
+    ) -> tuple[Ints, list[Cell | None]]:
+        """Read each distinct cell once. Row `i` holds `found[codes[i]]`."""
+        distinct = text.drop_nulls().unique(maintain_order=True)
+        codes = text.cast(pl.Enum(distinct)).to_physical().cast(pl.Int64).fill_null(len(distinct)).to_numpy()
+        found: list[Cell | None] = []
+        try:
+            for cell in distinct.to_list():
+                found.append(read(cell))
+        except ValueError as error:
+            self.refuse(chunk, text.name, codes == len(found), str(error), secret=secret)
+        return codes, [*found, None]
+
+    def floats(self, chunk: pl.DataFrame, text: pl.Series, read: Callable[[str], float]) -> Floats:
+        codes, found = self.mapped(chunk, without_missing(text), read)
+        return np.array(found, dtype=np.float64)[codes]
+
+    def booleans(self, chunk: pl.DataFrame, name: str) -> Floats:
+        return self.floats(chunk, as_text(chunk[name]), values.boolean)
+
+    def texts(self, chunk: pl.DataFrame, name: str, read: Callable[[str], str | None], *, secret: bool) -> Texts:
+        column = chunk[name]
+        if column.dtype.is_float():
+            column = column.fill_nan(None)
+            exact = 2**53 if column.dtype == pl.Float64 else 2**24
+            if (rounded := (column.abs() >= exact).fill_null(False)).any():
+                why = "is stored as a float, which has lost its last digits. Save the column as text"
+                self.refuse(chunk, name, rounded.to_numpy(), why, secret=True)
+        codes, found = self.mapped(chunk, unguarded(as_text(column)), read, secret=secret)
+        merged = Texts.of(found)
+        return Texts(merged.codes[codes], merged.values)
+
+    def times(self, chunk: pl.DataFrame, names: Sequence[str], read: Callable[[str], float]) -> Floats:
+        parts = pl.DataFrame([as_text(chunk[name]) for name in names])
+        return self.floats(chunk, parts.select(pl.concat_str(pl.all(), separator=" ")).to_series(), read)
+
+    def ids(self, chunk: pl.DataFrame, name: str) -> pl.Series:
+        column = chunk[name]
+        if column.dtype.is_float():
+            column = pl.Series(name, self.texts(chunk, name, values.key, secret=False).cells(), pl.String)
+        ids = unguarded(as_text(column))
+        doubtful = (ids.str.len_chars() > values.LONGEST_ID) | ids.str.contains(r"\p{Cc}")
+        if doubtful.any():
+            self.mapped(chunk.filter(doubtful), ids.filter(doubtful), values.identifier)
+        return ids

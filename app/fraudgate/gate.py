@@ -1,0 +1,286 @@
+"""Scoring with a memory: every decision is recorded before it is given, and a retry gets the first answer."""
+
+import time
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
+
+import msgspec
+import numpy as np
+from pydantic_core import to_json
+
+from fraudgate.arrays import Floats, Ints
+from fraudgate.bundle import Bundle
+from fraudgate.errors import IdConflict, Problem, Refusal, SettingsError, TooLarge
+from fraudgate.ledger import Ledger
+from fraudgate.ledger.core import PAUSE_BETWEEN_WRITES, Entry, inputs_text
+from fraudgate.ledger.labels import Report, file_all_or_none
+from fraudgate.ledger.policies import Policy
+from fraudgate.payments import Inputs, Payments
+from fraudgate.scorer import Result, Scorer
+from fraudgate.settings import Settings
+from fraudgate.transactions import DEEPEST_NESTING, check_nesting, new_id, parse_json, refusal
+
+if TYPE_CHECKING:
+    from fraudgate.ledger.cache import HistoryCache
+
+LONGEST_BATCH = 10_000
+ROWS_PER_STEP = 256
+"""The most rows in one transaction of the ledger, so that a long batch lets single requests through."""
+
+_encode = msgspec.json.Encoder().encode
+
+
+@dataclass(slots=True)
+class Request:
+    id: str
+    digest: bytes
+    inputs: Inputs | None = None
+    time: float | None = None
+    outcome: bytes | Refusal | None = None
+    """The JSON reply or the refusal, once there is one. A retry overrides the refusal of an invalid request."""
+
+
+@dataclass
+class Tally:
+    """What a call decided for the first time, and the seconds that it spent in each stage."""
+
+    probabilities: list[Floats] = field(default_factory=list)
+    decisions: list[Ints] = field(default_factory=list)
+    retries: int = 0
+    seconds: dict[str, float] = field(default_factory=dict)
+
+    def spend(self, stage: str, seconds: float) -> None:
+        self.seconds[stage] = self.seconds.get(stage, 0.0) + seconds
+
+
+class Gate:
+    """What the service does for POST /score, without the HTTP."""
+
+    def __init__(self, scorer: Scorer, ledger: Ledger | None) -> None:
+        self.scorer, self.ledger = scorer, ledger
+        self._schema = scorer.schema
+        self._policy = Policy.of(scorer.bundle, scorer.model.name, scorer.costs)
+        self.history: HistoryCache | None = None
+        if ledger:
+            ledger.register(self._policy)
+        if scorer.recipe:
+            self._load_history()
+
+    @classmethod
+    def open(cls, settings: Settings, bundle: Bundle) -> Self:
+        scorer = Scorer(bundle, costs=settings.costs, model=settings.scorer, cold_start=settings.cold_start)
+        return cls(scorer, None if settings.ledger_is_off else Ledger.open(settings))
+
+    @classmethod
+    def load(cls, path: str | Path | None = None) -> Self:
+        """With the service's settings, and so with its ledger."""
+        settings = Settings.load(model=Path(path) if path else None)
+        return cls.open(settings, Bundle.read(settings.model))
+
+    def close(self) -> None:
+        if self.ledger:
+            self.ledger.close()
+
+    def _load_history(self) -> None:
+        from fraudgate.history.counting import warm_up  # Numba loads only for bundles that need it.
+        from fraudgate.ledger.cache import HistoryCache
+
+        assert self.scorer.recipe
+        warm_up(self.scorer.recipe)
+        problem = "FRAUDGATE_LEDGER is off. Turn it on"
+        if self.ledger:
+            self.history = HistoryCache(self.ledger, self.scorer.recipe)
+            self.history.build()
+            if not (unloaded := self.history.unloaded_entities()):
+                return
+            problem = (
+                f"the ledger {self.ledger.database.name} has none for {' or '.join(unloaded)}. Load past payments "
+                f"with `fraudgate backfill DATA --model {self.scorer.bundle.origin}`"
+            )
+        if not self.scorer.cold_start:
+            raise SettingsError(
+                f"This bundle scores a payment by its history, and {problem}, or set FRAUDGATE_COLD_START=1 "
+                "to accept wrong probabilities while there is none."
+            )
+
+    def score(self, transaction: Mapping[str, Any]) -> Result:
+        (outcome,) = self.decide_each([_as_json(transaction)], Tally())
+        if isinstance(outcome, Refusal):
+            raise outcome
+        return msgspec.json.decode(outcome, type=Result)
+
+    def score_batch(self, transactions: Iterable[Mapping[str, Any]]) -> list[Result]:
+        replies = self.decide_all([_as_json(transaction) for transaction in transactions], Tally())
+        return [msgspec.json.decode(reply, type=Result) for reply in replies]
+
+    def feedback(self, transaction_id: str, *, is_fraud: bool, reported_at: float | None = None) -> None:
+        """`reported_at` is in epoch seconds."""
+        if self.ledger is None:
+            raise SettingsError("FRAUDGATE_LEDGER is off, so there is no payment to label.")
+        file_all_or_none(self.ledger, [Report(transaction_id, is_fraud, reported_at)], listed=False)
+
+    def decide_each(self, bodies: Sequence[bytes], tally: Tally) -> list[bytes | Refusal]:
+        """Unrelated requests, each a JSON object. One that is refused does not touch the others."""
+        requests = self._read_all(bodies, tally)
+        self._decide(requests, tally)
+        return [request.outcome for request in requests]  # type: ignore[misc]
+
+    def decide_all(self, bodies: Sequence[bytes], tally: Tally) -> list[bytes]:
+        """A batch, in order. If any of it would be refused, none of it is recorded."""
+        if len(bodies) > LONGEST_BATCH:
+            raise TooLarge([Problem("transactions", f"must have at most {LONGEST_BATCH:,} items")])
+        requests = self._read_all(bodies, tally)
+        if self.ledger:
+            self._settle_from_ledger(requests, tally)
+            digests: dict[str, bytes] = {}
+            for request in requests:
+                if request.id and digests.setdefault(request.id, request.digest) != request.digest:
+                    request.outcome = self._conflict("is used earlier in this batch with other content")
+        _raise_refusals(requests)
+        waiting = [request for request in requests if request.outcome is None]
+        for start in range(0, len(waiting), ROWS_PER_STEP):
+            if start and self.history:
+                time.sleep(PAUSE_BETWEEN_WRITES)
+            self._decide(waiting[start : start + ROWS_PER_STEP], tally)
+        _raise_refusals(requests)
+        return [request.outcome for request in requests]  # type: ignore[misc]
+
+    def _read_all(self, bodies: Sequence[bytes], tally: Tally) -> list[Request]:
+        started = time.perf_counter()
+        requests = [self._read(body) for body in bodies]
+        tally.spend("validate", time.perf_counter() - started)
+        return requests
+
+    def _read(self, body: bytes) -> Request:
+        request, validator = Request("", b""), self.scorer.validator
+        try:
+            transaction = parse_json(body)
+            if type(transaction) is not dict:
+                raise refusal("body", "must be a JSON object")
+            if body.count(b"{") + body.count(b"[") > DEEPEST_NESTING:
+                check_nesting(transaction)
+            given = validator.id_of(transaction)
+            if given is None and self.history:
+                raise refusal(self._schema.id, "is required, so that history counts a retry once")
+            request.id = given or new_id()
+            if self.ledger:
+                transaction.pop(self._schema.id, None)
+                request.digest = self.ledger.hasher.request(transaction)
+            request.inputs, request.time = validator.check(transaction)
+        except Refusal as error:
+            request.outcome = error.with_traceback(None)
+        return request
+
+    def _decide(self, requests: list[Request], tally: Tally) -> None:
+        """Give every request its outcome."""
+        if self.ledger is None:
+            self._answer([request for request in requests if request.outcome is None], tally)
+            return
+        started, spent = time.perf_counter(), sum(tally.seconds.values())
+        if self.history:
+            # History must see each payment once and in order, so the lookup and the update share a transaction.
+            with self.ledger.connection.transaction():
+                self.history.catch_up()
+                self._settle_from_ledger(requests, tally)
+                self._record(requests, tally)
+        else:
+            self._record(requests, tally)
+        # Left are the invalid, which may be retries from before a change of schema, and those that lost a race.
+        self._settle_from_ledger([request for request in requests if type(request.outcome) is not bytes], tally)
+        tally.spend("ledger", time.perf_counter() - started - (sum(tally.seconds.values()) - spent))
+
+    def _answer(self, requests: list[Request], tally: Tally) -> None:
+        if requests:
+            payments = self._payments(requests)
+            assessment = self.scorer.assess(payments, self.scorer.cold_history(payments))
+            for request, result in zip(
+                requests, self.scorer.results([r.id for r in requests], assessment), strict=True
+            ):
+                request.outcome = _encode(result)
+            _count(tally, assessment.seconds, assessment.probabilities, assessment.rulings.decisions)
+
+    def _record(self, requests: list[Request], tally: Tally) -> None:
+        """Decide the first request of each id, and give the reply to those that the ledger accepts as new."""
+        assert self.ledger
+        firsts: dict[str, Request] = {}
+        for request in requests:
+            if request.outcome is None:
+                firsts.setdefault(request.id, request)
+        if not (fresh := list(firsts.values())):
+            return
+        for column in self._schema.secret:
+            for request in fresh:
+                request.inputs[column] = self.ledger.hasher.entity(request.inputs[column])  # type: ignore[index]
+        payments = self._payments(fresh)
+        history = None
+        if self.history:
+            started = time.perf_counter()
+            history = self.history.describe_and_count(payments)
+            tally.spend("history", time.perf_counter() - started)
+        assessment = self.scorer.assess(payments, history)
+        replies = [_encode(result) for result in self.scorer.results(list(firsts), assessment)]
+        now, policy, amount = time.time(), self._policy.id, self._schema.amount
+        probabilities, decisions = assessment.probabilities, assessment.rulings.decisions
+        added = self.ledger.add(
+            [
+                Entry(
+                    request.id, now, request.time, request.inputs.get(amount), policy, inputs_text(request.inputs),  # type: ignore[union-attr, arg-type]
+                    probability, decision, request.digest, features.tobytes(), reply.decode(),
+                )
+                for request, probability, decision, features, reply in zip(
+                    fresh, probabilities.tolist(), decisions.tolist(), assessment.matrix, replies, strict=True
+                )
+            ]
+        )  # fmt: skip
+        if self.history:
+            self.history.counted_through(max(added.values()))
+        for request, reply in zip(fresh, replies, strict=True):
+            if request.id in added:
+                request.outcome = reply
+        if len(added) < len(fresh):
+            new = np.array([request.id in added for request in fresh])
+            probabilities, decisions = probabilities[new], decisions[new]
+        _count(tally, assessment.seconds, probabilities, decisions)
+
+    def _payments(self, requests: list[Request]) -> Payments:
+        inputs, times = [request.inputs for request in requests], [request.time for request in requests]
+        return Payments.from_inputs(self._schema, inputs, times)  # type: ignore[arg-type]
+
+    def _settle_from_ledger(self, requests: list[Request], tally: Tally) -> None:
+        assert self.ledger
+        known = self.ledger.answers([request.id for request in requests if request.id])
+        for request in requests if known else ():
+            if request.id in known:
+                digest, reply = known[request.id]
+                if reply is None:
+                    request.outcome = self._conflict("is that of a backfilled payment, which has no decision")
+                elif digest != request.digest:
+                    request.outcome = self._conflict("is already recorded with other content")
+                else:
+                    request.outcome = reply.encode()
+                    tally.retries += 1
+
+    def _conflict(self, message: str) -> IdConflict:
+        return IdConflict([Problem(self._schema.id, message)])
+
+
+def _count(tally: Tally, seconds: dict[str, float], probabilities: Floats, decisions: Ints) -> None:
+    tally.probabilities.append(probabilities)
+    tally.decisions.append(decisions)
+    for stage, spent in seconds.items():
+        tally.spend(stage, spent)
+
+
+def _raise_refusals(requests: list[Request]) -> None:
+    refusals = [(at, request.outcome) for at, request in enumerate(requests) if isinstance(request.outcome, Refusal)]
+    if refusals:
+        kind = type(refusals[0][1])
+        alike = [error.within(f"transactions.{at}") for at, error in refusals[:100] if type(error) is kind]
+        raise kind([problem for error in alike for problem in error.problems][:100])
+
+
+def _as_json(transaction: Mapping[str, Any]) -> bytes:
+    # NaN stays NaN, to be refused as it would be over HTTP.
+    return to_json(dict(transaction), fallback=lambda value: value.item() if hasattr(value, "item") else str(value))

@@ -1,0 +1,124 @@
+"""Settings, from the environment and then `.env`."""
+
+import os
+from collections.abc import Mapping
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Annotated, Self
+
+from dotenv.parser import parse_stream
+from pydantic import BeforeValidator, Field, SecretStr, ValidationError
+
+from fraudgate.costs import Costs
+from fraudgate.errors import SettingsError
+from fraudgate.schema import Frozen, explain
+
+ENV_FILE = Path(".env")
+_OUR_PREFIXES = ("FRAUDGATE_", "C_FN", "C_FP", "C_REVIEW")
+_KUBERNETES_PREFIXES = ("FRAUDGATE_PORT", "FRAUDGATE_SERVICE_")
+
+
+def _split_keys(text: object) -> object:
+    if not isinstance(text, str):
+        return text
+    keys = [key.strip() for key in text.split(",") if key.strip()]
+    if not keys or not all(key.isascii() and key.isprintable() for key in keys):
+        raise ValueError("must be one or more keys of printable ASCII, separated by commas")
+    return keys
+
+
+Keys = Annotated[tuple[SecretStr, ...], BeforeValidator(_split_keys)]
+
+
+class Settings(Frozen):
+    c_fn: float = Field(10, alias="C_FN", description="Cost of a missed fraud")
+    c_fp: float = Field(1, alias="C_FP", description="Cost of a wrongly declined payment")
+    c_fn_rate: float = Field(0, alias="C_FN_RATE", description="Added to C_FN per unit of amount")
+    c_fp_rate: float = Field(0, alias="C_FP_RATE", description="Added to C_FP per unit of amount")
+    c_review: float | None = Field(None, alias="C_REVIEW", description="Cost of a manual review")
+    model: Path | None = Field(None, alias="FRAUDGATE_MODEL", description="A bundle or a model store")
+    scorer: str | None = Field(None, alias="FRAUDGATE_SCORER", description="Which of its models decides")
+    shadow: Path | None = Field(
+        None, alias="FRAUDGATE_SHADOW", description="A bundle that is scored but never answered with"
+    )
+    ledger: SecretStr = Field(
+        SecretStr("fraudgate.db"), alias="FRAUDGATE_LEDGER", description="A SQLite path, a URL, or off"
+    )
+    hash_key: SecretStr | None = Field(
+        None, alias="FRAUDGATE_HASH_KEY", description="Keys the hashes of card numbers and requests"
+    )
+    api_keys: Keys = Field((), alias="FRAUDGATE_API_KEYS", description="Keys that may score")
+    admin_keys: Keys = Field((), alias="FRAUDGATE_ADMIN_KEYS", description="Keys that may read and label")
+    cold_start: bool = Field(
+        False, alias="FRAUDGATE_COLD_START", description="Serve a history bundle without its history"
+    )
+    deadline_ms: float = Field(
+        1000, alias="FRAUDGATE_DEADLINE_MS", ge=1, le=60_000, description="When a request gets a 503"
+    )
+    drain_seconds: int = Field(
+        1, alias="FRAUDGATE_DRAIN_SECONDS", ge=0, le=300, description="Time unready but serving, on SIGTERM"
+    )
+
+    @classmethod
+    def load(cls, *, model: Path | None = None) -> Self:
+        """`model` is the --model option, which beats FRAUDGATE_MODEL."""
+        given = _from_file() | _ours(os.environ) | ({"FRAUDGATE_MODEL": str(model)} if model else {})
+        known = [field.alias or "" for field in cls.model_fields.values()]
+        for name in sorted(given.keys() - known):
+            advice = "".join(f"Did you mean {near}? " for near in get_close_matches(name, known, n=1))
+            raise SettingsError(f"{name} is not a setting. {advice}Correct it or remove it.")
+        try:
+            settings = cls.model_validate(given)
+        except ValidationError as error:
+            raise SettingsError(f"{explain(error)}.") from None
+        _ = settings.costs
+        return settings
+
+    @property
+    def costs(self) -> Costs:
+        return Costs(
+            false_negative=self.c_fn,
+            false_positive=self.c_fp,
+            false_negative_rate=self.c_fn_rate,
+            false_positive_rate=self.c_fp_rate,
+            review=self.c_review,
+        )
+
+    @property
+    def ledger_is_off(self) -> bool:
+        return self.ledger.get_secret_value().lower() == "off"
+
+    @property
+    def has_keys(self) -> bool:
+        return bool(self.api_keys or self.admin_keys)
+
+
+def masked_names() -> list[str]:
+    """Settings in `.env` that have no effect, because the environment gives another value."""
+    environment = _ours(os.environ)
+    return [name for name, value in _from_file().items() if environment.get(name, value) != value]
+
+
+def _ours(variables: Mapping[str, str]) -> dict[str, str]:
+    return {
+        name.upper(): value.strip()
+        for name, value in variables.items()
+        if value.strip() and name.upper().startswith(_OUR_PREFIXES)
+        if not name.upper().startswith(_KUBERNETES_PREFIXES)
+    }
+
+
+def _from_file() -> dict[str, str]:
+    if not ENV_FILE.is_file():
+        return {}
+    try:
+        with ENV_FILE.open(encoding="utf-8-sig") as stream:
+            lines = list(parse_stream(stream))
+    except (OSError, UnicodeDecodeError):
+        raise SettingsError(f"{ENV_FILE} cannot be read. Save it as UTF-8, readable by this user.") from None
+    for line in lines:
+        text = line.original.string.strip().removeprefix("export ").upper()
+        if text.startswith(_OUR_PREFIXES) and (line.error or line.value is None):
+            name = text.replace("=", " ").split()[0]
+            raise SettingsError(f"{ENV_FILE}: the line for {name} is malformed. Write it as NAME=value.")
+    return _ours({line.key: line.value for line in lines if line.key and line.value is not None})
