@@ -1,0 +1,6 @@
+"""Training, evaluation and learning. This package imports `fraudgate`, and never the other way round."""
+
+import os
+
+# OpenMP threads that spin while they wait make XGBoost ten times slower beside any other busy process.
+os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")

@@ -1,0 +1,80 @@
+"""The one-dimensional CNN of the comparison paper's Table 1. The raw score is its logit."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from sklearn.model_selection import train_test_split
+
+from fraudgate.arrays import Floats, Matrix
+from fraudgate_training.detectors.base import Detector
+from fraudgate_training.detectors.networks import FittedNetwork, keras, seed_networks
+from fraudgate_training.detectors.scaling import Scaler, most_telling
+
+WIDTH = 30
+"""What the layers need: two kernels of 8, a pool of 8 and a kernel of 2. Narrower inputs are padded, and
+of wider ones the most telling are taken, since time to fit and to score grows with every column."""
+_MOST_FLAGS = 4
+
+
+@dataclass(frozen=True, kw_only=True)
+class CNN(Detector):
+    name = "cnn"
+    slow_to_fit = True
+
+    legitimate_per_fraud: float | None = 20
+    most_legitimate: int | None = 8000
+    most_epochs: int = 500
+    patience: int = 30
+    learning_rate: float = 6e-5
+
+    def _fit(self, matrix: Matrix, labels: Floats, seed: int) -> FittedNetwork:
+        seed_networks(seed)
+        flags = len(Scaler.fit(matrix, most_flags=_MOST_FLAGS).flagged)
+        scaler = Scaler.fit(matrix, most_telling(matrix, labels, WIDTH - flags), most_flags=flags)
+        fitting, stopping, fitting_labels, stopping_labels = train_test_split(
+            scaler.transform(matrix), labels, test_size=0.2, stratify=labels, random_state=seed
+        )
+        network = _network(scaler.width)
+        network.compile(keras.optimizers.Adam(self.learning_rate), keras.losses.BinaryCrossentropy(from_logits=True))
+        history = network.fit(
+            fitting,
+            fitting_labels,
+            validation_data=(stopping, stopping_labels),
+            batch_size=128,
+            epochs=self.most_epochs,
+            # Without a least gain, the weight penalty alone would keep the loss falling to the last epoch.
+            callbacks=[
+                keras.callbacks.EarlyStopping(patience=self.patience, min_delta=2e-4, restore_best_weights=True)
+            ],
+            verbose=0,
+        )
+        fitted = FittedNetwork(network, scaler)
+        fitted.learning_curves = {
+            "training": history.history["loss"],
+            "validation": history.history["val_loss"],
+        }
+        return fitted
+
+
+def _network(width: int) -> Any:
+    layers, penalty = keras.layers, keras.regularizers.L2(1e-5)
+    shared = {"kernel_initializer": "he_normal", "kernel_regularizer": penalty, "bias_regularizer": penalty}
+    return keras.Sequential(
+        [
+            layers.Input((width,)),
+            layers.Reshape((width, 1)),
+            layers.ZeroPadding1D((0, WIDTH - width)),
+            layers.Conv1D(512, 8, activation="relu", **shared),
+            layers.Dropout(0.1),
+            layers.BatchNormalization(),
+            layers.Conv1D(256, 8, activation="relu", **shared),
+            layers.MaxPooling1D(8),
+            layers.Dropout(0.4),
+            layers.Conv1D(256, 2, activation="relu", **shared),
+            layers.Flatten(),
+            layers.Dropout(0.5),
+            layers.Dense(128, activation="relu", **shared),
+            layers.Dropout(0.4),
+            layers.Dense(1, **shared),
+        ]
+    )

@@ -1,0 +1,62 @@
+"""Fitting the tables that turn categories into numbers."""
+
+import numpy as np
+from scipy.special import logit
+
+from fraudgate.arrays import Floats, Ints, Matrix
+from fraudgate.features import MISSING_CATEGORY, CategoryTable, Encoder, features_of
+from fraudgate_training.dataset import Dataset
+
+MOST_CATEGORIES = 20_000
+_FEWEST_ROWS = 5
+"""Rarer values count as unseen. That teaches the model what unseen means, and keeps them out of the bundle."""
+_PARTS = 5
+
+
+def fit_encoding(dataset: Dataset) -> tuple[dict[str, CategoryTable], Matrix]:
+    """The tables, and the dataset's matrix to fit on.
+
+    In that matrix a row's risk comes from other rows' labels, or a rare category would carry its own.
+    """
+    tables, risks = {}, {}
+    for name in dataset.schema.names("category"):
+        codes, values = dataset.payments.texts[name]
+        rows = np.bincount(codes, minlength=len(values))
+        known = np.argsort(-rows, kind="stable")[:MOST_CATEGORIES]
+        known = known[rows[known] >= _FEWEST_ROWS]
+        is_known = np.isin(np.arange(len(values)), known)
+        prior = float(dataset.labels.mean())
+        overall = _risks(codes, dataset.labels, is_known, prior)
+        tables[name] = CategoryTable(
+            known={
+                values[code] or MISSING_CATEGORY: (
+                    round(float(overall[code]), 4),
+                    float(f"{rows[code] / len(codes):.4g}"),
+                )
+                for code in known.tolist()
+            },
+            unseen=(round(float(logit(prior)), 4), 0.0),
+        )
+        parts, risks[f"{name}_risk"] = _parts(dataset), np.empty(len(codes))
+        for part in range(_PARTS):
+            others = _risks(codes[parts != part], dataset.labels[parts != part], is_known, prior)
+            risks[f"{name}_risk"][parts == part] = others[codes[parts == part]].round(4)
+    matrix = dataset.matrix(Encoder(dataset.schema, tables))
+    for column, feature in enumerate(features_of(dataset.schema)):
+        if feature.kind == "risk":
+            matrix[:, column] = risks[feature.name]
+    return tables, matrix
+
+
+def _parts(dataset: Dataset) -> Ints:
+    """Stretches of time where there is one, since frauds that are close in time give each other away."""
+    if (times := dataset.payments.times) is None:
+        return dataset.groups % _PARTS
+    return np.searchsorted(np.quantile(times, np.arange(1, _PARTS) / _PARTS), times)
+
+
+def _risks(codes: Ints, labels: Floats, is_known: np.ndarray, prior: float) -> Floats:
+    """Log-odds of fraud by value, shrunk as if each also had enough average rows to expect one fraud."""
+    rows, frauds = (np.bincount(codes, weights, len(is_known)) * is_known for weights in (None, labels))
+    extra_rows = max(20.0, 1 / prior)
+    return np.asarray(logit((frauds + extra_rows * prior) / (rows + extra_rows)))
