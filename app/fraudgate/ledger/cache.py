@@ -1,0 +1,152 @@
+"""Entity states in the ledger: a cache of its events, one for each recipe, that can always be rebuilt.
+
+A recipe's row says how far through the payments and labels its states have got. Whoever uses the states
+first counts the events beyond that, so a backfill, a label import or a new recipe needs no special path.
+"""
+
+import hashlib
+import time
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from fraudgate.arrays import Matrix
+from fraudgate.history import counting
+from fraudgate.history.counting import Events, Key
+from fraudgate.history.recipe import Recipe
+from fraudgate.ledger.core import PAUSE_BETWEEN_WRITES, Ledger
+from fraudgate.ledger.database import Row
+from fraudgate.payments import Payments, Texts
+
+EVENTS_PER_STEP = 400
+
+_PROGRESS = """SELECT last_payment, last_label,
+    (SELECT MAX(seq) FROM payments), (SELECT MAX(seq) FROM labels) FROM recipes WHERE fingerprint = ?"""
+_NEW_PAYMENTS = "SELECT seq, event_time, amount, inputs FROM payments WHERE seq > ? ORDER BY seq LIMIT ?"
+_NEW_LABELS = """SELECT new.seq, p.event_time, p.inputs, new.won * new.is_fraud, new.reported_at,
+    old.is_fraud, old.reported_at
+    FROM labels new JOIN payments p ON p.seq = new.payment LEFT JOIN labels old ON old.seq = new.replaces
+    WHERE new.seq > ? ORDER BY new.seq LIMIT ?"""
+
+
+class HistoryCache:
+    """Apart from `build`, its methods run inside a transaction that the caller holds."""
+
+    def __init__(self, ledger: Ledger, recipe: Recipe) -> None:
+        self._ledger, self.recipe = ledger, recipe
+
+    @classmethod
+    def all_in(cls, ledger: Ledger) -> list["HistoryCache"]:
+        rows = ledger.connection.execute("SELECT document FROM recipes")
+        return [cls(ledger, Recipe.model_validate_json(document)) for (document,) in rows]
+
+    def build(self, advance: Callable[[int], None] = lambda events: None) -> None:
+        """Count every event that the states have not seen, in short transactions."""
+        connection = self._ledger.connection
+        row = (self.recipe.fingerprint, self.recipe.model_dump_json(), 0, 0)
+        connection.insert("recipes", [row], "ON CONFLICT DO NOTHING")
+        while True:
+            with connection.transaction():
+                counted = self.step()
+            advance(counted)
+            if counted < EVENTS_PER_STEP:
+                return
+            time.sleep(PAUSE_BETWEEN_WRITES)
+
+    def unloaded_entities(self) -> list[str]:
+        """Entities of which no payment has been counted."""
+        sql = "SELECT 1 FROM history WHERE owner > ? AND owner < ? LIMIT 1"
+        return [
+            name
+            for owner, (name, _) in enumerate(self.recipe.entities)
+            if not self._ledger.connection.value(sql, [self._prefix(owner), self._prefix(owner + 1)])
+        ]
+
+    def catch_up(self) -> None:
+        """Count what others have recorded. They keep every current recipe up to date, so there is seldom any."""
+        while self.step() >= EVENTS_PER_STEP:
+            pass
+
+    def describe_and_count(self, payments: Payments) -> Matrix:
+        """Follow with `counted_through`, once the payments have their sequence numbers."""
+        return counting.advance(self.recipe, Events.of(payments), _States(self))
+
+    def counted_through(self, payment: int) -> None:
+        sql = "UPDATE recipes SET last_payment = ? WHERE fingerprint = ?"
+        self._ledger.connection.execute(sql, [payment, self.recipe.fingerprint])
+
+    def forget(self, inputs: Sequence[dict[str, Any]], column: str) -> None:
+        """Delete the states of these payments' entities and pairs that are identified by `column`."""
+        keys = {
+            (owner, tuple(row.get(name) for name in columns))
+            for owner, columns in enumerate(self.recipe.owners)
+            if column in columns
+            for row in inputs
+        }
+        addresses = [self._address(key) for key in keys if all(isinstance(part, str) for part in key[1])]  # type: ignore[arg-type]
+        self._ledger.connection.among("DELETE FROM history WHERE owner IN (*)", addresses)
+
+    def step(self) -> int:
+        """Count some unseen events, payments before labels. Fewer than EVENTS_PER_STEP means no more are left."""
+        connection, fingerprint = self._ledger.connection, self.recipe.fingerprint
+        ((payment, label, newest_payment, newest_label),) = connection.execute(_PROGRESS, [fingerprint])
+        payments: list[Row] = []
+        labels: list[Row] = []
+        if (newest_payment or 0) > payment:
+            payments = connection.execute(_NEW_PAYMENTS, [payment, EVENTS_PER_STEP])
+        if (newest_label or 0) > label and len(payments) < EVENTS_PER_STEP:
+            labels = connection.execute(_NEW_LABELS, [label, EVENTS_PER_STEP])
+        if not payments and not labels:
+            return 0
+        events = [(inputs, moment, amount, 1, 0, None) for _, moment, amount, inputs in payments]
+        for _, moment, inputs, is_fraud, reported_at, was_fraud, was_reported_at in labels:
+            events += [(inputs, moment, None, 0, -1, was_reported_at)] * bool(was_fraud)
+            events += [(inputs, moment, None, 0, 1, reported_at)] * bool(is_fraud)
+        self._count([event for event in events if event[1] is not None])
+        marks = [payments[-1][0] if payments else payment, labels[-1][0] if labels else label]
+        connection.execute(
+            "UPDATE recipes SET last_payment = ?, last_label = ? WHERE fingerprint = ?", [*marks, fingerprint]
+        )
+        return len(payments) + len(labels)
+
+    def _count(self, events: list[Row]) -> None:
+        if not events:
+            return
+        inputs = [msgspec.json.decode(event[0]) for event in events]
+        # Another bundle may have stored this column as a number, or not at all.
+        texts = {
+            column: Texts.of([value if isinstance(value := row.get(column), str) else None for row in inputs])
+            for column in self.recipe.columns
+        }
+        table = np.array([event[1:] for event in events], dtype=np.float64)
+        counting.advance(self.recipe, Events(table, texts), _States(self), describe=False)
+
+    def _prefix(self, owner: int) -> bytes:
+        return self.recipe.fingerprint + bytes([owner])
+
+    def _address(self, key: Key) -> bytes:
+        owner, parts = key
+        return self._prefix(owner) + hashlib.blake2b("\0".join(parts).encode(), digest_size=13).digest()
+
+
+class _States:
+    def __init__(self, cache: HistoryCache) -> None:
+        self._address, self._connection = cache._address, cache._ledger.connection
+
+    def load(self, keys: list[Key]) -> list[bytes]:
+        self._addresses = [self._address(key) for key in keys]
+        rows = self._connection.among("SELECT owner, last_time, state FROM history WHERE owner IN (*)", self._addresses)
+        found = {row[0]: row for row in rows}
+        self._rows = [found.get(address, (address, 0.0, b"")) for address in self._addresses]
+        return [row[2] for row in self._rows]
+
+    def save(self, states: list[bytes], times: list[float]) -> None:
+        rows = [
+            (address, max(last_time, moment), state)
+            for (address, last_time, before), state, moment in zip(self._rows, states, times, strict=True)
+            if state != before
+        ]
+        ending = "ON CONFLICT (owner) DO UPDATE SET last_time = excluded.last_time, state = excluded.state"
+        self._connection.insert("history", rows, ending)

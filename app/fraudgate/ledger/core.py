@@ -1,0 +1,120 @@
+"""Opening a ledger, and recording and finding payments."""
+
+import os
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NamedTuple, Self
+
+import msgspec
+
+from fraudgate.errors import LedgerError
+from fraudgate.ledger.database import Connection, Database
+from fraudgate.ledger.hashing import Hasher
+from fraudgate.ledger.migrations import format_of, migrate
+from fraudgate.ledger.policies import Policy
+from fraudgate.ledger.sqlite import SQLite
+from fraudgate.settings import Settings
+
+PAUSE_BETWEEN_WRITES = 0.002
+"""Seconds that long jobs wait after each transaction, so that live requests get their turn."""
+
+
+class Entry(NamedTuple):
+    """A row of `payments`. A payment that was backfilled has no decision, digest, features or reply."""
+
+    id: str
+    recorded_at: float
+    event_time: float | None
+    amount: float | None
+    policy: str
+    inputs: str
+    probability: float | None = None
+    decision: int | None = None
+    digest: bytes | None = None
+    features: bytes | None = None
+    reply: str | None = None
+
+
+_PAYMENTS = f"payments ({', '.join(Entry._fields)})"
+
+
+class Ledger:
+    def __init__(self, location: str | Path, *, hash_key: str | None = None, create: bool = True) -> None:
+        """`location` is a SQLite path or a postgresql:// URL."""
+        self.database = database = _database_at(str(location), create)
+        self._policies: dict[str, Policy] = {}
+        with self.connection.transaction():
+            key = hash_key or database.hash_key(create=not format_of(database))
+            migrate(database)
+            self.hasher = Hasher(key)
+            self.connection.insert("meta", [("hash_key", self.hasher.fingerprint)], "ON CONFLICT DO NOTHING")
+            if self.connection.value("SELECT value FROM meta WHERE name = 'hash_key'") != self.hasher.fingerprint:
+                raise LedgerError(
+                    f"The ledger {database.name} was made with another hash key, and with this one it would know "
+                    "no card and no retry. Set FRAUDGATE_HASH_KEY to its own key."
+                )
+
+    @classmethod
+    def open(cls, settings: Settings, *, create: bool = True) -> Self:
+        if settings.ledger_is_off:
+            raise LedgerError("FRAUDGATE_LEDGER is off, and this needs a ledger. Set it to a path or a URL.")
+        key = settings.hash_key.get_secret_value() if settings.hash_key else None
+        return cls(settings.ledger.get_secret_value(), hash_key=key, create=create)
+
+    @property
+    def connection(self) -> Connection:
+        return self.database.connection
+
+    def close(self) -> None:
+        self.database.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def register(self, policy: Policy) -> None:
+        row = (policy.id, time.time(), policy.model_dump_json())
+        self.connection.insert("policies", [row], "ON CONFLICT DO NOTHING")
+
+    def policy(self, policy_id: str) -> Policy:
+        if policy_id not in self._policies:
+            document = self.connection.value("SELECT document FROM policies WHERE id = ?", [policy_id])
+            self._policies[policy_id] = Policy.model_validate_json(document)
+        return self._policies[policy_id]
+
+    def policies(self) -> dict[str, Policy]:
+        """Oldest first."""
+        rows = self.connection.execute("SELECT id FROM policies ORDER BY created_at")
+        return {policy_id: self.policy(policy_id) for (policy_id,) in rows}
+
+    def add(self, entries: Sequence[Entry]) -> dict[str, int]:
+        """Record the entries whose ids are new, and give those ids' sequence numbers."""
+        return dict(self.connection.insert(_PAYMENTS, entries, "ON CONFLICT (id) DO NOTHING RETURNING id, seq"))
+
+    def answers(self, ids: Sequence[str]) -> dict[str, tuple[bytes | None, str | None]]:
+        """The digest and the reply of each id that is recorded."""
+        rows = self.connection.among("SELECT id, digest, reply FROM payments WHERE id IN (*)", ids)
+        return {payment_id: (digest, reply) for payment_id, digest, reply in rows}
+
+    def check_writable(self, *, thoroughly: bool = False) -> None:
+        """Write something real, since a full disk or a read-only standby still answers reads."""
+        # A disk that is too full for a group of decisions can still have room for a few bytes.
+        row = ("heartbeat", os.urandom(65_536 if thoroughly else 8).hex())
+        self.connection.insert("meta", [row], "ON CONFLICT (name) DO UPDATE SET value = excluded.value")
+
+
+def inputs_text(inputs: dict[str, Any]) -> str:
+    return msgspec.json.encode(inputs).decode()
+
+
+def _database_at(location: str, create: bool) -> Database:
+    if location.startswith(("postgresql://", "postgres://")):
+        from fraudgate.ledger.postgres import PostgreSQL  # psycopg is an extra.
+
+        return PostgreSQL(location)
+    if "://" in location or location == ":memory:":
+        raise LedgerError("FRAUDGATE_LEDGER must be a SQLite path, a postgresql:// URL, or off.")
+    return SQLite(Path(location).expanduser(), create=create)

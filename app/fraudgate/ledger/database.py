@@ -1,0 +1,104 @@
+"""The little that differs between SQLite and PostgreSQL. Everything else is written once, in common SQL."""
+
+import os
+import threading
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import lru_cache
+from itertools import chain
+from typing import Any, ClassVar
+
+Row = tuple[Any, ...]
+ROWS_PER_STATEMENT = 256
+
+
+class Connection(ABC):
+    """Outside `transaction`, each statement is its own durable transaction."""
+
+    @abstractmethod
+    def execute(self, sql: str, arguments: Sequence[Any] = ()) -> list[Row]:
+        """Run SQL with `?` placeholders. A failure of the store is raised as Unavailable."""
+
+    @abstractmethod
+    def begin(self) -> None:
+        """Start a transaction and wait until no other is under way, on any worker or replica."""
+
+    @abstractmethod
+    def end(self, *, commit: bool) -> None: ...
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+    @contextmanager
+    def transaction(self) -> Iterator[None]:
+        """These run one at a time, so rows that they add get their numbers in the order of commit."""
+        self.begin()
+        try:
+            yield
+        except BaseException:
+            self.end(commit=False)
+            raise
+        self.end(commit=True)
+
+    def value(self, sql: str, arguments: Sequence[Any] = ()) -> Any:
+        rows = self.execute(sql, arguments)
+        return rows[0][0] if rows else None
+
+    def insert(self, target: str, rows: Sequence[Row], ending: str = "") -> list[Row]:
+        """Many rows to a statement: one call gives up Python's lock once, and makes one round trip."""
+        returned = []
+        for start in range(0, len(rows), ROWS_PER_STATEMENT):
+            part = rows[start : start + ROWS_PER_STATEMENT]
+            sql = _insert_sql(target, len(part[0]), len(part), ending)
+            returned += self.execute(sql, list(chain.from_iterable(part)))
+        return returned
+
+    def among(self, sql: str, keys: Sequence[Any]) -> list[Row]:
+        """Run SQL that has `IN (*)` for a list of any length."""
+        found = []
+        for start in range(0, len(keys), ROWS_PER_STATEMENT):
+            part = keys[start : start + ROWS_PER_STATEMENT]
+            found += self.execute(sql.replace("IN (*)", f"IN (?{',?' * (len(part) - 1)})"), part)
+        return found
+
+
+@lru_cache(maxsize=1024)
+def _insert_sql(target: str, width: int, height: int, ending: str) -> str:
+    return f"INSERT INTO {target} VALUES {','.join(['(?' + ',?' * (width - 1) + ')'] * height)} {ending}"
+
+
+class Database(ABC):
+    """Gives each thread of each process its own connection."""
+
+    name: str
+    """For messages. It never holds a password."""
+    types: ClassVar[dict[str, str]]
+    """How to spell the column types and table options that the migrations use."""
+    tables_sql: ClassVar[str]
+
+    def __init__(self) -> None:
+        self._connections: dict[tuple[int, int], Connection] = {}
+
+    @property
+    def connection(self) -> Connection:
+        owner = (os.getpid(), threading.get_ident())
+        if owner not in self._connections:
+            self._connections[owner] = self._connect()
+        return self._connections[owner]
+
+    def close(self) -> None:
+        """Close this thread's connection. It opens again when it is next needed."""
+        if connection := self._connections.pop((os.getpid(), threading.get_ident()), None):
+            connection.close()
+
+    @abstractmethod
+    def _connect(self) -> Connection: ...
+
+    @abstractmethod
+    def hash_key(self, *, create: bool) -> str:
+        """The key to use when FRAUDGATE_HASH_KEY is unset."""
+
+    @abstractmethod
+    def scrub(self) -> None:
+        """Drop the copies of deleted rows that the store keeps for its own use."""

@@ -1,0 +1,135 @@
+"""Recording what payments turned out to be. The latest report wins, and every report is kept."""
+
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import cache
+from typing import NamedTuple
+
+from fraudgate.errors import Problem, UnknownId
+from fraudgate.history.recipe import Recipe
+from fraudgate.ledger.core import PAUSE_BETWEEN_WRITES, Ledger
+
+_LABELS_PER_TRANSACTION = 400
+UNDATED = 0.0
+"""The `recorded_at` of a backfilled label that has no report time, so that any other report is later."""
+_TARGET = "labels (payment, is_fraud, reported_at, recorded_at, won, replaces, in_force)"
+
+
+class Report(NamedTuple):
+    transaction_id: str
+    is_fraud: bool
+    reported_at: float | None = None
+    """None means that it is known from now on."""
+
+
+class Filed(NamedTuple):
+    recorded: int
+    repeated: int
+    """Reports that the ledger already had."""
+    unmatched: list[str]
+
+
+class _Label(NamedTuple):
+    seq: int
+    is_fraud: int
+    reported_at: float | None
+    recorded_at: float
+    in_force: int
+
+    @property
+    def known_at(self) -> float:
+        return self.recorded_at if self.reported_at is None else self.reported_at
+
+
+@contextmanager
+def current_caches(ledger: Ledger) -> Iterator[None]:
+    """Inside a transaction: count the block's events into each history cache that was up to date before it.
+
+    The cost of a long import then falls on the import, and not on the next payment.
+    """
+    documents = ledger.connection.execute(
+        "SELECT document FROM recipes WHERE last_payment >= (SELECT MAX(seq) FROM payments) OR last_payment = 0 "
+        "AND NOT EXISTS (SELECT 1 FROM payments)"
+    )
+    yield
+    if documents:
+        from fraudgate.ledger.cache import HistoryCache  # Numba loads only for ledgers that need it.
+
+        for (document,) in documents:
+            HistoryCache(ledger, _recipe(document)).catch_up()
+
+
+_recipe = cache(Recipe.model_validate_json)
+
+
+def unknown_ids(ledger: Ledger, ids: Sequence[str]) -> set[str]:
+    return set(ids) - {found for (found,) in ledger.connection.among("SELECT id FROM payments WHERE id IN (*)", ids)}
+
+
+def file_all_or_none(ledger: Ledger, reports: Sequence[Report], *, listed: bool) -> Filed:
+    """Refuse the lot if any id is unknown. `listed` says that the caller sent a list."""
+    if unknown := unknown_ids(ledger, [report.transaction_id for report in reports]):
+        places = [at for at, report in enumerate(reports) if report.transaction_id in unknown]
+        fields = [f"{at}.transaction_id" if listed else "transaction_id" for at in places[:100]]
+        raise UnknownId([Problem(field, "matches no recorded payment") for field in fields])
+    return file_reports(ledger, reports)
+
+
+def file_reports(ledger: Ledger, reports: Sequence[Report], *, now: float | None = None) -> Filed:
+    """Record the reports whose payments are known. It is safe to repeat."""
+    recorded, unmatched = 0, []
+    for start in range(0, len(reports), _LABELS_PER_TRANSACTION):
+        if start:
+            time.sleep(PAUSE_BETWEEN_WRITES)
+        with ledger.connection.transaction(), current_caches(ledger):
+            part = file_in_transaction(ledger, reports[start : start + _LABELS_PER_TRANSACTION], now=now)
+        recorded += part.recorded
+        unmatched += part.unmatched
+    return Filed(recorded, len(reports) - recorded - len(unmatched), unmatched)
+
+
+def file_in_transaction(
+    ledger: Ledger, reports: Sequence[Report], *, now: float | None = None, from_file: bool = False
+) -> Filed:
+    """`from_file`: a report without a time is of unknown age, so it never replaces another label."""
+    ids = list({report.transaction_id for report in reports})
+    payments: dict[str, int] = dict(ledger.connection.among("SELECT id, seq FROM payments WHERE id IN (*)", ids))
+    waiting = [report for report in reports if report.transaction_id in payments]
+    recorded = 0
+    # Two reports about one payment must each see the other, so they go in separate rounds.
+    while waiting:
+        this_round: dict[int, Report] = {}
+        later = []
+        for report in waiting:
+            if payments[report.transaction_id] in this_round:
+                later.append(report)
+            else:
+                this_round[payments[report.transaction_id]] = report
+        waiting = later
+        recorded += _file_round(ledger, this_round, time.time() if now is None else now, from_file)
+    unmatched = [report.transaction_id for report in reports if report.transaction_id not in payments]
+    return Filed(recorded, len(reports) - recorded - len(unmatched), unmatched)
+
+
+def _file_round(ledger: Ledger, reports: dict[int, Report], now: float, from_file: bool) -> int:
+    connection = ledger.connection
+    earlier: dict[int, list[_Label]] = {payment: [] for payment in reports}
+    sql = f"SELECT payment, {', '.join(_Label._fields)} FROM labels WHERE payment IN (*)"
+    for payment, *label in connection.among(sql, list(reports)):
+        earlier[payment].append(_Label(*label))
+    rows, replaced = [], []
+    for payment, (_, is_fraud, reported_at) in reports.items():
+        current = next((label for label in earlier[payment] if label.in_force), None)
+        if reported_at is None and current and (from_file or current.is_fraud == is_fraud):
+            continue
+        if reported_at is not None and any(label[1:3] == (is_fraud, reported_at) for label in earlier[payment]):
+            continue
+        wins = current is None or reported_at is None or reported_at >= current.known_at
+        replaces = current.seq if current and wins else None
+        recorded_at = UNDATED if from_file and reported_at is None else now
+        rows.append((payment, int(is_fraud), reported_at, recorded_at, int(wins), replaces, int(wins)))
+        replaced += [replaces] * (replaces is not None)
+    connection.among("UPDATE labels SET in_force = 0 WHERE seq IN (*)", replaced)
+    connection.insert(_TARGET, rows)
+    return len(rows)

@@ -1,0 +1,147 @@
+"""Loading files into the ledger: past payments, and chargebacks. Both are safe to repeat, beside the service."""
+
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator
+from datetime import UTC
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from fraudgate import values
+from fraudgate.bundle import Bundle
+from fraudgate.errors import DataError
+from fraudgate.files.cells import Cells
+from fraudgate.files.records import Records, read_all
+from fraudgate.files.table import Table
+from fraudgate.history.recipe import Recipe
+from fraudgate.ledger.core import PAUSE_BETWEEN_WRITES, Entry, Ledger, inputs_text
+from fraudgate.ledger.labels import Report, current_caches, file_in_transaction
+from fraudgate.ledger.policies import Policy
+from fraudgate.payments import Inputs
+from fraudgate.schema import DEFAULT_ID, Schema, SchemaFile
+
+_ROWS_PER_TRANSACTION = 384
+
+
+class Backfilled(NamedTuple):
+    payments: int
+    known: int
+    """Rows whose ids the ledger already had."""
+    labels: int
+
+
+def backfill(
+    ledger: Ledger, bundle: Bundle, data: Path, advance: Callable[[int], None] = lambda rows: None
+) -> Backfilled:
+    """The whole file is checked before any of it is loaded."""
+    table, schema = Table(data), bundle.schema
+    records = read_all(table, schema)
+    records.require_distinct_ids(table, schema.id)
+    if (times := records.payments.times) is not None:
+        records = records.take(np.argsort(times, kind="stable"))
+    policy = Policy.of(bundle)
+    ledger.register(policy)
+    if recipe := Recipe.of(schema):
+        from fraudgate.history.counting import warm_up  # Numba loads only for bundles that need it.
+        from fraudgate.ledger.cache import HistoryCache
+
+        warm_up(recipe)
+        HistoryCache(ledger, recipe).build()
+    payments = labels = 0
+    for part, entries in _entries(ledger, schema, records, policy.id):
+        reports = [
+            Report(entry.id, label == 1, None if np.isnan(reported_at) else reported_at)
+            for entry, label, estimated, reported_at in zip(
+                entries, part.labels.tolist(), part.estimated.tolist(), part.reported_at.tolist(), strict=True
+            )
+            # A recent "legitimate" in a file only means that no chargeback has come yet.
+            if not estimated and (label == 1 or (label == 0 and _is_mature(entry, schema)))
+        ]
+        with ledger.connection.transaction(), current_caches(ledger):
+            payments += len(ledger.add(entries))
+            labels += file_in_transaction(ledger, reports, from_file=True).recorded
+        advance(len(entries))
+        time.sleep(PAUSE_BETWEEN_WRITES)
+    return Backfilled(payments, len(records) - payments, labels)
+
+
+def _is_mature(entry: Entry, schema: Schema) -> bool:
+    return entry.event_time is None or entry.event_time + schema.label_maturity_seconds < entry.recorded_at
+
+
+def _entries(ledger: Ledger, schema: Schema, records: Records, policy: str) -> Iterator[tuple[Records, list[Entry]]]:
+    seen: Counter[bytes] = Counter()
+    for start in range(0, len(records), _ROWS_PER_TRANSACTION):
+        part, now, entries = records.take(slice(start, start + _ROWS_PER_TRANSACTION)), time.time(), []
+        times = [None] * len(part) if part.payments.times is None else part.payments.times.tolist()
+        for given, moment, inputs in zip(part.ids.to_list(), times, _inputs(ledger, schema, part), strict=True):
+            if given is None:
+                # An id from the content makes a second run a repeat. Identical rows are told apart by their count.
+                digest = ledger.hasher.request(inputs)
+                seen[digest] += 1
+                given = f"backfill-{digest.hex()}-{seen[digest]}"
+            entries.append(Entry(given, now, moment, inputs.get(schema.amount or ""), policy, inputs_text(inputs)))
+        yield part, entries
+
+
+def _inputs(ledger: Ledger, schema: Schema, part: Records) -> Iterator[Inputs]:
+    """Each row as a live request would have been stored."""
+    payments = part.payments
+    columns: dict[str, list[object]] = {}
+    for name, numbers in zip(schema.numeric, payments.numbers.T.tolist(), strict=True):
+        kind = bool if name in schema.names("boolean") else float
+        columns[name] = [kind(number) if number == number else None for number in numbers]
+    for name, texts in payments.texts.items():
+        columns[name] = list(map(ledger.hasher.entity, texts.cells()) if name in schema.secret else texts.cells())
+    if payments.times is not None:
+        moments = [values.iso(moment).split("T", len(schema.time) - 1) for moment in payments.times.tolist()]
+        columns |= {name: [moment[at] for moment in moments] for at, name in enumerate(schema.time)}
+    if schema.currency:
+        columns[schema.currency.column] = [schema.currency.code.upper()] * len(part)
+    names = [field.name for field in schema.fields]
+    return (dict(zip(names, row, strict=True)) for row in zip(*[columns[name] for name in names], strict=True))
+
+
+class LabelColumns(NamedTuple):
+    """What the user said about a chargeback file. None leaves it to the usual names."""
+
+    id: str | None = None
+    label: str | None = None
+    reported_at: str | None = None
+    time_format: str | None = None
+    all_fraud: bool = False
+
+
+def read_reports(path: Path, schema: SchemaFile, named: LabelColumns) -> list[Report]:
+    table = Table(path)
+
+    def column(given: str | None, *usual: str | None) -> str | None:
+        return given or next((name for name in usual if name and name in table), None)
+
+    id_column = column(named.id, schema.id, DEFAULT_ID) or DEFAULT_ID
+    label = None if named.all_fraud else column(named.label, "is_fraud", schema.label)
+    reported = column(named.reported_at, "reported_at", schema.label_time)
+    table.require([id_column])
+    # A file of bare ids can only be a list of chargebacks. Any other column might say that some are not.
+    if label is None and not named.all_fraud and len(table.columns) > 1 + bool(reported):
+        raise DataError(
+            f'{path} has no "is_fraud" column. Name the label with --label, or pass --all-fraud if all rows are frauds.'
+        )
+    zone = schema.zone or UTC
+    instant = partial(values.instant, zone=zone, time_format=named.time_format or schema.time_format)
+    cells, reports = Cells(table), []
+    for chunk in table.chunks([name for name in (id_column, label, reported) if name]):
+        ids = cells.ids(chunk, id_column)
+        frauds = cells.booleans(chunk, label) if label else np.ones(chunk.height)
+        for name, empty in ((id_column, ids.is_null().to_numpy()), (label or "", np.isnan(frauds))):
+            if empty.any():
+                cells.refuse(chunk, name, empty, "is empty. Fill it in or remove the row")
+        times = cells.times(chunk, [reported], instant) if reported else np.full(chunk.height, np.nan)
+        reports += [
+            Report(each, fraud == 1, moment if moment == moment else None)
+            for each, fraud, moment in zip(ids.to_list(), frauds.tolist(), times.tolist(), strict=True)
+        ]
+    return reports

@@ -1,0 +1,142 @@
+"""The ledger in PostgreSQL, which any number of replicas share."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import lru_cache
+from typing import Any, ClassVar
+
+import psycopg
+from psycopg.conninfo import conninfo_to_dict
+
+from fraudgate.errors import LedgerError, Unavailable
+from fraudgate.ledger.database import Connection, Database, Row
+
+_WRITE_LOCK = int.from_bytes(b"fraudgat")
+_NETWORK = {
+    "connect_timeout": "2",
+    "keepalives_idle": "2",
+    "keepalives_interval": "1",
+    "keepalives_count": "3",
+    "tcp_user_timeout": "5000",
+    "application_name": "fraudgate",
+}
+_SESSION = (
+    # A reply promises that its decision is on disk, whatever the server's default.
+    "SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off'",
+    # A replica that freezes while it holds the write lock must not stop the others for long.
+    "SET idle_in_transaction_session_timeout = '5s'",
+    "SET default_transaction_isolation = 'read committed'",
+    # Every query goes by an index. A plan that is cached while a table is still small would scan it for good.
+    "SET enable_seqscan = off",
+    "SET jit = off",
+)
+
+
+class PostgreSQL(Database):
+    types: ClassVar[dict[str, str]] = {
+        "serial": "BIGINT GENERATED ALWAYS AS IDENTITY PRIMARY KEY",
+        "bytes": "BYTEA",
+        "text": 'TEXT COLLATE "C"',
+    }
+    tables_sql = "SELECT tablename FROM pg_tables WHERE schemaname = current_schema()"
+
+    def __init__(self, url: str) -> None:
+        super().__init__()
+        try:
+            self._options: dict[str, Any] = _NETWORK | conninfo_to_dict(url)
+        except psycopg.Error:
+            raise LedgerError("FRAUDGATE_LEDGER is not a valid postgresql:// URL.") from None
+        self.name = "in PostgreSQL"
+
+    def _connect(self) -> Connection:
+        return _Connection(self._options)
+
+    def hash_key(self, *, create: bool) -> str:
+        raise LedgerError(
+            "A PostgreSQL ledger needs FRAUDGATE_HASH_KEY, the same on every replica. "
+            "Make one with `openssl rand -hex 32`, and keep it outside the database."
+        )
+
+    def scrub(self) -> None:
+        self.connection.execute("VACUUM payments, labels, history")
+
+
+@lru_cache(maxsize=1024)
+def _numbered(sql: str) -> bytes:
+    first, *others = sql.split("?")
+    return (first + "".join(f"${number}{part}" for number, part in enumerate(others, start=1))).encode()
+
+
+class _Connection(Connection):
+    def __init__(self, options: dict[str, Any]) -> None:
+        self._options = options
+        self._session: psycopg.Connection[Row] | None = None
+        self._in_transaction = False
+
+    def _open(self) -> psycopg.Connection[Row]:
+        session = psycopg.connect(**self._options, autocommit=True, cursor_factory=psycopg.RawCursor)
+        session.execute("; ".join(_SESSION).encode())
+        return session
+
+    def execute(self, sql: str, arguments: Sequence[Any] = ()) -> list[Row]:
+        try:
+            if self._session is not None and not self._in_transaction:
+                try:
+                    return self._run(self._session, sql, arguments)
+                except psycopg.OperationalError:
+                    # The server may have restarted since this was last used. Lone statements are all safe to repeat.
+                    if not self._session.closed:
+                        raise
+                    self._session = None
+            self._session = self._session or self._open()
+            return self._run(self._session, sql, arguments)
+        except psycopg.Error as error:
+            # A server's message can quote values from the statement, and libpq's can quote parts of the URL.
+            cause = type(error).__name__ if error.sqlstate else _network_cause(str(error))
+            raise Unavailable(f"The ledger in PostgreSQL cannot be used: {cause}.") from None
+
+    @staticmethod
+    def _run(session: psycopg.Connection[Row], sql: str, arguments: Sequence[Any]) -> list[Row]:
+        cursor = session.execute(_numbered(sql), arguments or None, binary=bool(arguments))
+        return cursor.fetchall() if cursor.rownumber is not None else []
+
+    def insert(self, target: str, rows: Sequence[Row], ending: str = "") -> list[Row]:
+        # Two replicas that add the same keys in different orders would each wait for the other.
+        return super().insert(target, rows if self._in_transaction else sorted(rows, key=lambda row: row[0]), ending)
+
+    def begin(self) -> None:
+        try:
+            self.execute(f"BEGIN; SELECT pg_advisory_xact_lock({_WRITE_LOCK})")
+        except BaseException:
+            self.close()
+            raise
+        self._in_transaction = True
+
+    def end(self, *, commit: bool) -> None:
+        try:
+            if commit:
+                self.execute("COMMIT")
+            else:
+                with suppress(Unavailable):
+                    self.execute("ROLLBACK")
+        finally:
+            self._in_transaction = False
+
+    def close(self) -> None:
+        if self._session is not None:
+            self._session.close()
+            self._session = None
+
+
+def _network_cause(message: str) -> str:
+    for known in (
+        "authentication failed",
+        "does not exist",
+        "refused",
+        "timeout",
+        "starting up",
+        "shutting down",
+    ):
+        if known in message:
+            return f"the connection failed ({known}); check FRAUDGATE_LEDGER and the server"
+    return "the connection failed; check FRAUDGATE_LEDGER and the server"
