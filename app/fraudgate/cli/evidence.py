@@ -1,0 +1,5 @@
+"""Commands that measure models."""
+
+import typer
+
+commands = typer.Typer()

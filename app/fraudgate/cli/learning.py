@@ -1,0 +1,5 @@
+"""Commands that keep a model up to date."""
+
+import typer
+
+commands = typer.Typer()

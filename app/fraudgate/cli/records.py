@@ -1,0 +1,149 @@
+"""Commands that read or change the ledger. All of them can run beside the service."""
+
+import sys
+import time
+from datetime import UTC
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from fraudgate.cli.options import Data, ModelPath, OutFile, working
+from fraudgate.errors import SettingsError
+
+if TYPE_CHECKING:
+    from fraudgate.ledger import Ledger
+
+commands = typer.Typer()
+DryRun = Annotated[bool, typer.Option("--dry-run", help="Count, and delete nothing.")]
+
+
+def existing_ledger() -> "Ledger":
+    from fraudgate.ledger import Ledger
+    from fraudgate.settings import Settings
+
+    return Ledger.open(Settings.load(), create=False)
+
+
+@commands.command()
+def backfill(data: Data, model: ModelPath = None) -> None:
+    """Load past payments and their labels into the ledger, for history. It is safe to repeat."""
+    from fraudgate.bundle import Bundle
+    from fraudgate.ledger import Ledger, loading
+    from fraudgate.settings import Settings
+
+    settings = Settings.load(model=model)
+    bundle = Bundle.read(settings.model)
+    with Ledger.open(settings) as ledger, working(f"Loading {data}") as progress:
+        loaded = loading.backfill(ledger, bundle, data, progress.advance)
+    typer.echo(
+        f"Loaded {loaded.payments:,} payments and {loaded.labels:,} labels. {loaded.known:,} were already there."
+    )
+
+
+@commands.command()
+def labels(
+    data: Data,
+    id_column: Annotated[str | None, typer.Option("--id", metavar="COLUMN", help="Default: transaction_id.")] = None,
+    label: Annotated[str | None, typer.Option(metavar="COLUMN", help="Default: is_fraud.")] = None,
+    reported_at: Annotated[str | None, typer.Option(metavar="COLUMN", help="Default: reported_at, if there.")] = None,
+    time_format: Annotated[str | None, typer.Option(help='Of the report times, such as "%d/%m/%Y".')] = None,
+    all_fraud: Annotated[bool, typer.Option("--all-fraud", help="Every row is a fraud.")] = False,
+    unmatched: Annotated[Path | None, typer.Option(metavar="FILE", help="Write the unmatched ids here.")] = None,
+) -> None:
+    """Import a chargeback file. Ids that match no payment are listed, and the rest are kept."""
+    import polars as pl
+
+    from fraudgate.files.writer import check_output, writing
+    from fraudgate.ledger import loading
+    from fraudgate.ledger.labels import file_reports
+    from fraudgate.schema import SchemaFile
+
+    if unmatched:
+        check_output(unmatched, data)
+    with existing_ledger() as ledger, working(f"Importing {data}"):
+        schemas = [policy.input_schema for policy in ledger.policies().values()]
+        named = loading.LabelColumns(id_column, label, reported_at, time_format, all_fraud)
+        filed = file_reports(
+            ledger, loading.read_reports(data, schemas[-1] if schemas else SchemaFile(label="is_fraud"), named)
+        )
+    typer.echo(
+        f"Recorded {filed.recorded:,} labels; {filed.repeated:,} were already there; "
+        f"{len(filed.unmatched):,} match no payment."
+    )
+    if unmatched:
+        ids = pl.DataFrame({"transaction_id": filed.unmatched}, {"transaction_id": pl.String})
+        with writing(unmatched, ids.schema) as append:
+            append(ids)
+    else:
+        for transaction_id in filed.unmatched:
+            typer.echo(f"unmatched: {transaction_id}")
+
+
+@commands.command()
+def export(
+    out: OutFile,
+    since: Annotated[str | None, typer.Option(metavar="TIME", help="Leave out earlier payments.")] = None,
+) -> None:
+    """Write payments with their decisions and labels, ready for `fraudgate train`."""
+    from fraudgate.ledger import export as exporting
+
+    start = _instant("--since", since) if since else 0.0
+    with existing_ledger() as ledger, working("Exporting") as progress:
+        sources = exporting.export(ledger, out, since=start, advance=progress.advance)
+    typer.echo(
+        f"Wrote {sources.total() - sources['pending']:,} payments to {out}: {sources['reported']:,} reported, "
+        f"{sources['matured']:,} legitimate by age, {sources['estimated']:,} estimated. "
+        f"Left out {sources['pending']:,} approvals that may yet be reported."
+    )
+
+
+@commands.command()
+def prune(
+    older_than: Annotated[str, typer.Option(metavar="SPAN", help="Such as 400d.")],
+    dry_run: DryRun = False,
+) -> None:
+    """Delete old payments and their labels, except those that history still needs."""
+    from fraudgate import values
+    from fraudgate.ledger import upkeep
+
+    try:
+        before = time.time() - values.duration(older_than)
+    except ValueError as error:
+        raise SettingsError(f"--older-than {error}.") from None
+    with existing_ledger() as ledger, working("Pruning"):
+        pruned = upkeep.prune(ledger, before=before, dry_run=dry_run)
+    typer.echo(
+        f"{'Would remove' if dry_run else 'Removed'} {pruned.removed:,} payments "
+        f"from before {values.iso(int(before))}; "
+        f"{pruned.kept_for_history:,} more are kept, as history needs them."
+    )
+
+
+@commands.command()
+def erase(
+    entity: Annotated[str, typer.Argument(help="An entity of the schema, such as card, or its column.")],
+    value: Annotated[
+        str | None,
+        typer.Argument(help="Leave it out to give it on standard input, and keep it out of shell history."),
+    ] = None,
+    dry_run: DryRun = False,
+) -> None:
+    """Delete one cardholder's payments, labels and history."""
+    from fraudgate.ledger import upkeep
+
+    with existing_ledger() as ledger:
+        if value is None:
+            value = typer.prompt("Value", hide_input=True) if sys.stdin.isatty() else sys.stdin.readline()
+        with working("Erasing"):
+            erased = upkeep.erase(ledger, entity, value or "", dry_run=dry_run)
+    typer.echo(f"{'Would erase' if dry_run else 'Erased'} {erased:,} payments.")
+
+
+def _instant(option: str, text: str) -> float:
+    from fraudgate import values
+
+    try:
+        return values.instant(text, zone=UTC)
+    except ValueError:
+        raise SettingsError(f"{option} must be an ISO 8601 date or time, such as 2025-03-04.") from None

@@ -1,0 +1,37 @@
+"""Commands that answer with a bundle."""
+
+import os
+from typing import Annotated
+
+import typer
+
+from fraudgate.cli.options import Data, ModelPath, OutFile, working
+
+commands = typer.Typer()
+
+
+@commands.command()
+def serve(
+    model: ModelPath = None,
+    host: Annotated[str, typer.Option(help="Any address but loopback needs keys.")] = "127.0.0.1",
+    port: Annotated[int, typer.Option(min=0, max=65535)] = 8000,
+    workers: Annotated[int, typer.Option(min=1, max=256, help="Processes; one for each core.")] = 1,
+) -> None:
+    """Answer POST /score. SIGHUP reloads .env and the bundle."""
+    # NumPy's linear algebra is never used here, and would start a thread for each of the host's cores.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    from fraudgate.http.supervisor import Supervisor
+
+    Supervisor(model=model, host=host, port=port, workers=workers).run()
+
+
+@commands.command()
+def score(data: Data, out: OutFile, model: ModelPath = None) -> None:
+    """Score a file: one row out for each row in. The ledger is neither read nor written."""
+    from fraudgate.files.scoring import score_file
+    from fraudgate.scorer import Scorer
+
+    scorer = Scorer.load(model)
+    with working(f"Scoring {data}") as progress:
+        score_file(scorer, data, out, progress.advance)
+    typer.echo(f"Scored {progress.done:,} rows with {scorer.model.name} {scorer.bundle.version} into {out}.")

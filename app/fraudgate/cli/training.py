@@ -1,0 +1,103 @@
+"""Commands that make data and bundles. Their work is done by `fraudgate_training`."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+
+from fraudgate.cli.options import Data, OutFile, Seed, working
+
+commands = typer.Typer()
+
+
+@commands.command()
+def train(
+    data: Data,
+    out: Annotated[Path, typer.Option(metavar="DIR", help="The bundle to write.")],
+    schema: Annotated[Path | None, typer.Option(metavar="FILE", help="What the columns mean.")] = None,
+    label: Annotated[str | None, typer.Option(metavar="COLUMN", help="Default: the schema's, or Class.")] = None,
+    models: Annotated[
+        str | None, typer.Option(metavar="LIST", help="Comma-separated. Default: all that are installed.")
+    ] = None,
+    seed: Seed = 0,
+    since: Annotated[str | None, typer.Option(metavar="TIME", help="Earlier rows only warm up history.")] = None,
+) -> None:
+    """Fit, calibrate and export models to a bundle."""
+    from fraudgate.schema import SchemaFile
+    from fraudgate_training import card, dataset, pipeline, saving
+
+    saving.check_destination(out)
+    schema_file = SchemaFile.read(schema) if schema else None
+    with working(f"Reading {data}") as progress:
+        rows = dataset.load(data, schema_file, label=label, since=since, seed=seed)
+        chosen, ensemble = pipeline.choose((models or "").lower().replace(",", " ").split())
+        training = pipeline.train(rows, chosen, ensemble=ensemble, seed=seed, on_step=progress.step)
+        saving.save(training, out)
+    typer.echo(f"{card.summary(training)}\n\nServe it with: fraudgate serve --model {out}")
+
+
+@commands.command("schema")
+def propose_schema(
+    data: Data,
+    out: Annotated[Path | None, typer.Option(metavar="FILE", help="A new file. Default: standard output.")] = None,
+) -> None:
+    """Propose a schema file to edit."""
+    from fraudgate_training.proposal import propose
+
+    text = propose(data)
+    if out is None:
+        typer.echo(text, nl=False)
+        return
+    with out.open("x", encoding="utf-8") as file:
+        file.write(text)
+    typer.echo(f"Wrote {out}. Read it and correct it before you train.")
+
+
+@commands.command()
+def fetch(
+    name: Annotated[Literal["ulb"], typer.Argument(help="The data set.")],
+    out: Annotated[Path, typer.Option(metavar="FILE")] = Path("data/creditcard.csv"),
+    url: Annotated[str | None, typer.Option(help="A mirror of the same file.")] = None,
+) -> None:
+    """Download the public ULB file and check its SHA-256."""
+    from fraudgate.errors import DataError
+    from fraudgate_training import ulb
+
+    if out.suffix.lower() != ".csv" or out.is_dir():
+        raise DataError("--out must be a file name that ends in .csv.")
+    with working(f"Fetching {name}", "bytes") as progress:
+        ulb.fetch(out, url or ulb.URL, progress.advance)
+    typer.echo(f"Wrote {out}.\n{ulb.CREDIT}")
+
+
+@commands.command()
+def simulate(
+    out: OutFile,
+    schema: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Its schema. Default: beside it, ending in .toml.")
+    ] = None,
+    days: Annotated[int, typer.Option(min=1, max=3650)] = 60,
+    cards: Annotated[int, typer.Option(min=10, max=10_000_000)] = 1000,
+    merchants: Annotated[int | None, typer.Option(min=5, help="Default: a third as many as cards.")] = None,
+    start: Annotated[str, typer.Option(metavar="DATE", help="The first day.")] = "2025-01-01",
+    new_pattern_day: Annotated[
+        int | None, typer.Option(min=0, help="The day, from 0, on which a new kind of fraud starts.")
+    ] = None,
+    seed: Seed = 0,
+) -> None:
+    """Write made-up payments with several kinds of fraud, and their schema."""
+    from fraudgate_training import simulation
+
+    schema = schema or out.with_name(out.name.partition(".")[0] + ".toml")
+    with working("Simulating"):
+        payments = simulation.simulate(
+            days=days,
+            cards=cards,
+            merchants=merchants,
+            start=start,
+            new_pattern_day=new_pattern_day,
+            seed=seed,
+        )
+        simulation.write(payments, out, schema)
+    typer.echo(f"Wrote {payments.height:,} payments, {payments['is_fraud'].sum():,} of them frauds, to {out}.")
+    typer.echo(f"Wrote their schema to {schema}.")

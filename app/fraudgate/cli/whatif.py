@@ -1,0 +1,118 @@
+"""`fraudgate whatif`: see what a change of costs would do before making it."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from fraudgate.cli.options import ModelPath, working
+from fraudgate.cli.records import existing_ledger
+from fraudgate.errors import DataError, SettingsError
+
+if TYPE_CHECKING:
+    from fraudgate.costs import Costs
+    from fraudgate.whatif import Scored
+
+commands = typer.Typer()
+Cost = Annotated[float | None, typer.Option(help="Default: as in force.")]
+Share = Annotated[str | None, typer.Option(metavar="SHARE", help="A budget, such as 0.1% or 0.001.")]
+
+
+@commands.command()
+def whatif(
+    data: Annotated[Path | None, typer.Argument(metavar="[DATA]", help="A labelled file. Default: the ledger.")] = None,
+    c_fn: Cost = None,
+    c_fp: Cost = None,
+    c_fn_rate: Cost = None,
+    c_fp_rate: Cost = None,
+    c_review: Annotated[float | None, typer.Option(help="Default: as in force. 0 turns reviews off.")] = None,
+    max_decline_rate: Share = None,
+    max_false_positive_rate: Share = None,
+    max_alerts_per_day: Annotated[float | None, typer.Option(min=0, help="A budget of declines and reviews.")] = None,
+    last: Annotated[int, typer.Option(min=1, help="How many of the ledger's latest payments to use.")] = 1_000_000,
+    model: ModelPath = None,
+) -> None:
+    """Show how other costs would move declines, reviews, frauds caught and cost, or find costs for a budget."""
+    from fraudgate.scorer import Scorer
+    from fraudgate.settings import Settings
+    from fraudgate.whatif import Budget, Scored, costs_for, env_lines
+
+    now = Settings.load().costs
+    changes = {
+        "false_negative": c_fn,
+        "false_positive": c_fp,
+        "false_negative_rate": c_fn_rate,
+        "false_positive_rate": c_fp_rate,
+    }
+    proposed = replace(now, **{name: value for name, value in changes.items() if value is not None})
+    proposed = replace(proposed, review=now.review if c_review is None else c_review or None)
+    budget = Budget(
+        decline_rate=_share("--max-decline-rate", max_decline_rate),
+        false_positive_rate=_share("--max-false-positive-rate", max_false_positive_rate),
+        alerts_per_day=max_alerts_per_day,
+    )
+    with working(f"Reading {data or 'the ledger'}") as progress:
+        if data:
+            scored = Scored.from_file(Scorer.load(model, costs=proposed), data, progress.advance)
+        else:
+            with existing_ledger() as ledger:
+                scored = Scored.from_ledger(ledger, last=last)
+    if not len(scored):
+        raise DataError("The ledger has no decisions yet. Give a labelled file, or let the service run first.")
+    if budget != Budget():
+        found = costs_for(scored, proposed, budget)
+        if found is None:
+            raise DataError("No costs keep to that budget on these payments. Allow more.")
+        proposed = found
+    typer.echo(_comparison(scored, now, proposed))
+    if proposed != now:
+        typer.echo(f"\nTo apply, put these in .env and send the service SIGHUP:\n\n{env_lines(proposed)}")
+
+
+def _share(option: str, text: str | None) -> float | None:
+    if text is None:
+        return None
+    try:
+        share = float(text.removesuffix("%")) / (100 if text.endswith("%") else 1)
+    except ValueError:
+        share = -1.0
+    if not 0 <= share <= 1:
+        raise SettingsError(f"{option} must be a share from 0 to 1, or a percentage such as 0.1%.")
+    return share
+
+
+def _comparison(scored: "Scored", now: "Costs", proposed: "Costs") -> str:
+    from fraudgate.whatif import consequences
+
+    policies = (now, proposed)
+    results = [consequences(scored, costs, priced_at=now) for costs in policies]
+    mark = "*" if scored.estimated.any() else ""
+    rows = [
+        ["", "In force", "Proposed"],
+        *([name, *(f"{costs.as_variables()[name] or 0:g}" for costs in policies)] for name in now.as_variables()),
+        ["Declines", *(f"{each.declines:,} ({each.declines / each.payments:.3%})" for each in results)],
+        ["Reviews", *(f"{each.reviews:,} ({each.reviews / each.payments:.3%})" for each in results)],
+        [f"Frauds caught{mark}", *(f"{each.frauds_caught:,.1f} of {each.frauds:,.1f}" for each in results)],
+        [f"Good payments declined{mark}", *(f"{each.good_declined:,.1f}" for each in results)],
+        [f"Total cost at the costs in force{mark}", *(f"{each.cost:,.2f}" for each in results)],
+        [
+            f"Total cost at the proposed costs{mark}",
+            *(f"{consequences(scored, costs, priced_at=proposed).cost:,.2f}" for costs in policies),
+        ],
+    ]
+    lines = [f"{len(scored):,} payments, of which {results[0].labelled:,} have an outcome.", ""]
+    lines += [f"{name:<34}{before:>22}" + f"{after:>22}" * (proposed != now) for name, before, after in rows]
+    if mark:
+        lines += [
+            "",
+            f"* Rests in part on estimated labels: {scored.estimated.sum():,} declines and reviews have no report, "
+            f"and count at their recorded probability. They make up {results[1].estimated_frauds_caught:,.1f} of the "
+            f"frauds caught and {results[1].estimated_cost:,.2f} of the cost in the last column.",
+        ]
+    if waiting := len(scored) - results[0].labelled:
+        lines += [
+            "",
+            f"{waiting:,} payments await their outcome. They count in declines and reviews, and in nothing else.",
+        ]
+    return "\n".join(lines)

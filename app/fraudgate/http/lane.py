@@ -1,0 +1,125 @@
+"""The queue in front of the gate. Requests that wait together share one model call and one commit.
+
+There is no timer: a group is whatever arrived while the last one was being decided.
+"""
+
+import asyncio
+import queue
+import threading
+import time
+from collections.abc import Callable
+
+from fraudgate.errors import Refusal, Unavailable
+from fraudgate.gate import ROWS_PER_STEP, Gate, Tally
+from fraudgate.http.problems import Overloaded
+
+Outcome = bytes | Exception
+
+QUEUE_LENGTHS = (64, 512)
+"""The queue holds what can be decided in QUEUE_SECONDS of processor time, within these bounds."""
+QUEUE_SECONDS = 0.02
+_INLINE_WORK = 3000
+
+
+class Lane:
+    def __init__(self, gate: Gate, deadline_ms: float, on_done: Callable[[Tally, Unavailable | None], None]) -> None:
+        self._loop = asyncio.get_running_loop()
+        self._on_done = on_done
+        self._bodies: list[bytes] = []
+        self._futures: list[asyncio.Future[Outcome]] = []
+        self._oldest = 0.0
+        self._busy = False
+        self._seconds_per_row = 0.0
+        self._limit = QUEUE_LENGTHS[1]
+        self._jobs: queue.SimpleQueue[Callable[[], object]] = queue.SimpleQueue()
+        self.stalled = False
+        """A group is past its deadline. Until it ends, new requests are refused at once."""
+        self.use(gate, deadline_ms)
+        threading.Thread(target=self._work, name="lane", daemon=True).start()
+
+    def use(self, gate: Gate, deadline_ms: float) -> None:
+        self._gate, self._deadline = gate, deadline_ms / 1000
+        # With no disk to wait for and a quick model, a second thread would only cost time.
+        self._inline = gate.ledger is None and gate.scorer.model.work <= _INLINE_WORK
+
+    def submit(self, body: bytes) -> "asyncio.Future[Outcome]":
+        if self.stalled:
+            raise self._lateness()
+        if not self._bodies:
+            self._oldest = time.monotonic()
+        elif len(self._bodies) >= self._limit:
+            raise Overloaded
+        future = self._loop.create_future()
+        self._bodies.append(body)
+        self._futures.append(future)
+        if not self._busy:
+            self._busy = True
+            self._loop.call_soon(self._start)
+        return future
+
+    def _start(self) -> None:
+        bodies, futures = self._bodies, self._futures
+        self._bodies, self._futures = [], []
+        gate, waited = self._gate, time.monotonic() - self._oldest
+        tally = Tally(seconds={"queue": waited})
+        if self._inline:
+            self._finish(futures, tally, None, *self._decide(gate, bodies, tally))
+            return
+        timer = self._loop.call_later(self._deadline - waited, self._expire, futures)
+        finish = self._loop.call_soon_threadsafe
+        self._jobs.put(lambda: finish(self._finish, futures, tally, timer, *self._decide(gate, bodies, tally)))
+
+    def _work(self) -> None:
+        while True:
+            self._jobs.get()()
+
+    def _decide(self, gate: Gate, bodies: list[bytes], tally: Tally) -> tuple[list[Outcome], float]:
+        started = time.thread_time()
+        outcomes: list[Outcome] = []
+        for start in range(0, len(bodies), ROWS_PER_STEP):
+            outcomes += self._decide_apart(gate, bodies[start : start + ROWS_PER_STEP], tally)
+        return outcomes, time.thread_time() - started
+
+    def _decide_apart(self, gate: Gate, bodies: list[bytes], tally: Tally) -> list[Outcome]:
+        try:
+            return list(gate.decide_each(bodies, tally))
+        except Exception as error:
+            if len(bodies) == 1 or isinstance(error, Unavailable | Refusal):
+                return [error] * len(bodies)
+        # Whatever one request did to the model, it must not do to those that arrived with it.
+        return [outcome for body in bodies for outcome in self._decide_apart(gate, [body], tally)]
+
+    def _finish(
+        self,
+        futures: "list[asyncio.Future[Outcome]]",
+        tally: Tally,
+        timer: asyncio.TimerHandle | None,
+        outcomes: list[Outcome],
+        seconds: float,
+    ) -> None:
+        if timer:
+            timer.cancel()
+        self.stalled = False
+        # Each group has a fixed cost too, which a small one would wrongly charge to its few rows.
+        if len(futures) >= 16:
+            self._seconds_per_row += 0.2 * (seconds / len(futures) - self._seconds_per_row)
+            self._limit = int(
+                min(max(QUEUE_SECONDS / (self._seconds_per_row + 1e-9), QUEUE_LENGTHS[0]), QUEUE_LENGTHS[1])
+            )
+        self._busy = bool(self._bodies)
+        if self._busy:
+            self._loop.call_soon(self._start)
+        for future, outcome in zip(futures, outcomes, strict=True):
+            if not future.done():
+                future.set_result(outcome)
+        self._on_done(tally, outcomes[-1] if isinstance(outcomes[-1], Unavailable) else None)
+
+    def _expire(self, futures: "list[asyncio.Future[Outcome]]") -> None:
+        self.stalled = True
+        for future in futures + self._futures:
+            if not future.done():
+                future.set_result(self._lateness())
+        self._bodies, self._futures = [], []
+
+    def _lateness(self) -> Unavailable:
+        return Unavailable("The ledger did not answer in time.") if self._gate.ledger else Overloaded()

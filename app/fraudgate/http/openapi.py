@@ -1,0 +1,117 @@
+"""The OpenAPI document, with the fields of the bundle in force."""
+
+from typing import Any
+
+import msgspec
+from fastapi import FastAPI
+from fastapi.openapi.utils import get_openapi
+
+from fraudgate.gate import LONGEST_BATCH
+from fraudgate.http.access import role_for
+from fraudgate.http.bodies import Feedback
+from fraudgate.http.problems import Error
+from fraudgate.ledger.decisions import RecordedDecision
+from fraudgate.scorer import Result, Scorer
+from fraudgate.transactions import new_id
+
+_REFERENCE = "#/components/schemas/{name}"
+_MEANINGS = {
+    401: "The key is missing or wrong.",
+    403: "No keys are set, and the request came from another site's web page.",
+    404: "No payment has this id, or the ledger is off.",
+    409: "The id is already recorded with other content.",
+    413: "The request is past a size limit.",
+    422: "The request is invalid. The reply names the fields.",
+    503: "The outcome is unknown. Apply your fallback, or retry with the same id.",
+}
+
+
+class Results(msgspec.Struct):
+    results: list[Result]
+
+
+class Labelled(msgspec.Struct):
+    """`repeated` counts the labels that the ledger already had."""
+
+    recorded: int
+    repeated: int
+
+
+class Health(msgspec.Struct):
+    status: str
+
+
+class ModelDescription(msgspec.Struct):
+    model: str
+    model_version: str
+    bundle: str
+    default_model: str
+    models: list[str]
+    metrics: dict[str, dict[str, float]]
+    schema: dict[str, Any]
+    costs: dict[str, float | None]
+    reason_codes: dict[str, str]
+    examples: dict[str, dict[str, Any]]
+    training: dict[str, Any]
+
+
+def _named(name: str) -> dict[str, str]:
+    return {"$ref": _REFERENCE.format(name=name)}
+
+
+def _json(name: str) -> dict[str, Any]:
+    return {"application/json": {"schema": _named(name)}}
+
+
+def _failure(status: int) -> dict[str, Any]:
+    return {"description": _MEANINGS[status], "content": _json("Error")}
+
+
+def documented(reply: str | None, *failures: int, body: str | None = None) -> dict[str, Any]:
+    """An operation's body and replies, by the names of their schemas. A `reply` of None is plain text."""
+    success = {"description": "Success.", "content": _json(reply) if reply else {"text/plain": {}}}
+    operation: dict[str, Any] = {"responses": {"200": success, **{str(code): _failure(code) for code in failures}}}
+    return operation | ({"requestBody": {"required": True, "content": _json(body)}} if body else {})
+
+
+def describe(api: FastAPI, scorer: Scorer, *, keyed: bool) -> dict[str, Any]:
+    document = get_openapi(title=api.title, version=api.version, routes=api.routes)
+    score = {"summary": "Score", "description": "Decide one transaction.", "operationId": "score"}
+    score |= documented("Result", 409, 413, 422, 503, body="Transaction")
+    document["paths"] = {"/score": {"post": score}, **document["paths"]}
+
+    def example(kind: str) -> dict[str, Any]:
+        own_id = {scorer.schema.id: f"example-{new_id()}"} if scorer.recipe else {}
+        return own_id | scorer.bundle.manifest.examples[kind]
+
+    shapes = (Results, Labelled, Health, ModelDescription, RecordedDecision, Error)
+    schemas = msgspec.json.schema_components(shapes, ref_template=_REFERENCE)[1]
+    listed = {"type": "array", "maxItems": LONGEST_BATCH}
+    schemas |= {
+        "Transaction": scorer.validator.json_schema() | {"examples": [example("fraudulent")]},
+        "Batch": {
+            "type": "object",
+            "required": ["transactions"],
+            "properties": {"transactions": listed | {"items": _named("Transaction")}},
+            "examples": [{"transactions": [example("legitimate"), example("fraudulent")]}],
+        },
+        "Feedback": Feedback.model_json_schema(),
+        "Labels": {"anyOf": [_named("Feedback"), listed | {"items": _named("Feedback")}]},
+    }
+    document["paths"]["/score"]["post"]["requestBody"]["content"]["application/json"]["example"] = example("fraudulent")
+    document["components"] = {
+        "schemas": schemas,
+        "securitySchemes": {"key": {"type": "http", "scheme": "bearer"}},
+    }
+    for path, operations in document["paths"].items():
+        for operation in operations.values():
+            replies = operation["responses"]
+            if "text/plain" in replies["200"]["content"]:
+                replies["200"]["content"] = {"text/plain": {}}
+            if "422" in replies:
+                replies["422"] = _failure(422)
+            if not keyed:
+                replies["403"] = _failure(403)
+            elif role_for(path) != "nobody":
+                replies["401"], operation["security"] = _failure(401), [{"key": []}]
+    return document

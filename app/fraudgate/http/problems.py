@@ -1,0 +1,72 @@
+"""How each error of the core is put to an HTTP client."""
+
+from typing import NamedTuple
+
+import msgspec
+
+from fraudgate import errors, logs
+from fraudgate.errors import Refusal, Unavailable
+
+
+class Unauthorized(Refusal):
+    """The route needs a key that the request does not have."""
+
+
+class Forbidden(Refusal):
+    """A web page of another site sent the request."""
+
+
+class Overloaded(Unavailable):
+    """More work is waiting than can be done in time."""
+
+
+class FieldProblem(msgspec.Struct):
+    field: str
+    message: str
+
+
+class Error(msgspec.Struct):
+    """It names fields, and never repeats their values."""
+
+    error: str
+    message: str
+    problems: list[FieldProblem] = []
+
+
+class ErrorReply(NamedTuple):
+    status: int
+    kind: str
+    body: bytes
+    headers: dict[str, str]
+
+
+_KINDS: dict[type[Exception], tuple[int, str]] = {
+    Unauthorized: (401, "unauthorized"),
+    Forbidden: (403, "forbidden"),
+    errors.UnknownId: (404, "not_found"),
+    errors.IdConflict: (409, "id_conflict"),
+    errors.TooLarge: (413, "too_large"),
+    errors.InvalidTransaction: (422, "invalid_request"),
+    Overloaded: (503, "overloaded"),
+    Unavailable: (503, "unavailable"),
+    errors.ModelError: (503, "model_failed"),
+}
+_HEADERS = {401: {"www-authenticate": "Bearer"}, 503: {"retry-after": "1"}}
+_ADVICE = {
+    "overloaded": "The service is overloaded.",
+    "unavailable": "The ledger is not available.",
+    "model_failed": "The model failed to score.",
+}
+
+
+def reply_to(error: Exception) -> ErrorReply:
+    status, kind = _KINDS.get(type(error), (500, "internal"))
+    if isinstance(error, Refusal):
+        body = Error(kind, str(error), [FieldProblem(*problem) for problem in error.problems])
+    else:
+        # The cause is in the log. It names files and servers, which are no business of the caller's.
+        cause = _ADVICE.get(kind, "The service failed.")
+        body = Error(kind, f"{cause} The outcome is unknown: apply your fallback, or retry with the same id.")
+        if kind in ("model_failed", "internal"):
+            logs.error(kind, cause, error)
+    return ErrorReply(status, kind, msgspec.json.encode(body), _HEADERS.get(status, {}))

@@ -1,0 +1,130 @@
+"""The FastAPI routes. `front` has already checked access, and turns what they raise into replies."""
+
+from importlib.metadata import version
+from typing import Any
+
+from fastapi import FastAPI, Request, Response
+from prometheus_client import CONTENT_TYPE_LATEST
+from starlette.exceptions import HTTPException
+from starlette.types import ASGIApp
+
+from fraudgate.gate import Tally
+from fraudgate.http import bodies, console
+from fraudgate.http.bodies import json_reply
+from fraudgate.http.metrics import in_force
+from fraudgate.http.openapi import Health, Labelled, ModelDescription, describe, documented
+from fraudgate.http.problems import Error, Overloaded
+from fraudgate.http.service import Service
+from fraudgate.ledger.decisions import find_decision
+from fraudgate.ledger.labels import file_all_or_none
+from fraudgate.scorer import Scorer
+
+MOST_BATCH_BYTES_WAITING = 4 * bodies.LARGEST_BATCH
+_LONG_BODY = 256 * 1024
+
+
+class _Api(FastAPI):
+    def __init__(self, service: Service) -> None:
+        self._service = service
+        super().__init__(title="fraudgate", version=version("fraudgate"), redoc_url=None, redirect_slashes=False)
+
+    def openapi(self) -> dict[str, Any]:
+        # Not kept, since a reload can change the fields.
+        return describe(self, self._service.gate.scorer, keyed=self._service.settings.has_keys)
+
+    def build_middleware_stack(self) -> ASGIApp:
+        # Without the outermost layer, which would answer an exception with a plain-text 500 of its own.
+        stack: ASGIApp = super().build_middleware_stack().app  # type: ignore[attr-defined]
+        return stack
+
+
+def create_api(service: Service) -> FastAPI:
+    api = _Api(service)
+    bytes_waiting = 0
+
+    @api.exception_handler(HTTPException)
+    async def no_such_route(request: Request, error: HTTPException) -> Response:
+        if request.url.path == "/score":
+            error = HTTPException(405, headers={"allow": "POST"})
+        kind = str(error.detail).lower().replace(" ", "_")
+        return json_reply(Error(kind, "See /docs for the routes."), error.status_code, dict(error.headers or {}))
+
+    @api.post("/score/batch", openapi_extra=documented("Results", 409, 413, 422, 503, body="Batch"))
+    async def score_batch(request: Request) -> Response:
+        """Up to 10,000 transactions, in order. If one is refused, none is scored."""
+        nonlocal bytes_waiting
+        size = bodies.declared_length(request.scope, bodies.LARGEST_BATCH)
+        if bytes_waiting + size > MOST_BATCH_BYTES_WAITING:
+            raise Overloaded
+        bytes_waiting += size
+        gate, tally = service.gate, Tally()
+        try:
+            body = await bodies.read_body(request.scope, request.receive, bodies.LARGEST_BATCH)
+            replies = await service.run(
+                lambda: gate.decide_all(bodies.batch_items(body), tally), long=len(body) > _LONG_BODY
+            )
+        finally:
+            bytes_waiting -= size
+        service.metrics.count(tally)
+        return Response(b'{"results":[%b]}' % b",".join(replies), media_type="application/json")
+
+    @api.post("/feedback", openapi_extra=documented("Labelled", 404, 413, 422, 503, body="Labels"))
+    async def feedback(request: Request) -> Response:
+        """One label or a list. The latest report wins. If an id is unknown, no label is recorded."""
+        ledger, schema = service.ledger, service.gate.scorer.schema
+        body = await bodies.read_body(request.scope, request.receive, bodies.LARGEST_FEEDBACK)
+
+        def file() -> Labelled:
+            reports, listed = bodies.feedback_reports(body, schema)
+            return Labelled(*file_all_or_none(ledger, reports, listed=listed)[:2])
+
+        return json_reply(await service.run(file, long=len(body) > _LONG_BODY))
+
+    @api.get("/decisions/{id:path}", openapi_extra=documented("RecordedDecision", 404, 503))
+    async def decision(id: str) -> Response:
+        """The reply as it was given, with its inputs, features, costs and labels."""
+        ledger = service.ledger
+        return json_reply(await service.run(lambda: find_decision(ledger, id)))
+
+    @api.get("/model", openapi_extra=documented("ModelDescription"))
+    async def model() -> Response:
+        """The bundle and the costs in force."""
+        return json_reply(_description(service.gate.scorer))
+
+    @api.get("/healthz", openapi_extra=documented("Health"))
+    async def healthz() -> Response:
+        """Passes while the worker answers at all."""
+        return json_reply(Health("ok"))
+
+    @api.get("/readyz", openapi_extra=documented("Health", 503))
+    async def readyz() -> Response:
+        """Passes while a payment would be decided and recorded."""
+        if cause := service.unreadiness:
+            return json_reply(Error("unready", cause), 503, {"retry-after": "1"})
+        return json_reply(Health("ready"))
+
+    @api.get("/metrics", openapi_extra=documented(None))
+    async def metrics() -> Response:
+        """For Prometheus, summed over all workers."""
+        gauges = in_force(service.gate.scorer, ready=service.unreadiness is None)
+        return Response(service.metrics.exposition(gauges), media_type=CONTENT_TYPE_LATEST)
+
+    console.add_routes(api, service)
+    return api
+
+
+def _description(scorer: Scorer) -> ModelDescription:
+    manifest = scorer.bundle.manifest
+    return ModelDescription(
+        model=scorer.model.name,
+        model_version=scorer.bundle.version,
+        bundle=scorer.bundle.digest,
+        default_model=manifest.default_model,
+        models=list(manifest.models),
+        metrics={name: entry.metrics for name, entry in manifest.models.items()},
+        schema=scorer.schema.model_dump(mode="json"),
+        costs=scorer.costs.as_variables(),
+        reason_codes=scorer.explainer.catalogue(),
+        examples=manifest.examples,
+        training=manifest.training.model_dump(mode="json", exclude={"row_sketch"}),
+    )

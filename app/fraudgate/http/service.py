@@ -1,0 +1,119 @@
+"""One worker's state: the settings and gate in force, its threads, and whether it is ready."""
+
+import asyncio
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
+
+from fraudgate import logs
+from fraudgate.errors import Problem, Unavailable, UnknownId
+from fraudgate.gate import Gate, Tally
+from fraudgate.http.access import Access
+from fraudgate.http.lane import Lane
+from fraudgate.http.metrics import Metrics
+from fraudgate.http.problems import Overloaded
+from fraudgate.ledger import Ledger
+from fraudgate.settings import Settings
+
+Answer = TypeVar("Answer")
+
+MOST_JOBS = 256
+_WATCH_SECONDS = 0.5
+_QUEUE_DEADLINES = 10
+"""A batch or an admin request may wait this many deadlines for its turn."""
+
+
+class Service:
+    """Create and use it on the event loop."""
+
+    def __init__(self, settings: Settings, gate: Gate, metrics: Metrics, is_draining: Callable[[], bool]) -> None:
+        self.metrics = metrics
+        self.lane = Lane(gate, settings.deadline_ms, self._lane_done)
+        self._is_draining = is_draining
+        self._ledger_is_down = False
+        self._last_write = time.monotonic()
+        self._jobs = 0
+        self._long, self._short, self._probing = (ThreadPoolExecutor(threads) for threads in (1, 2, 1))
+        self.use(settings, gate)
+
+    def use(self, settings: Settings, gate: Gate) -> None:
+        """Work that has started ends with the old gate."""
+        self.settings, self.gate, self.access = settings, gate, Access(settings)
+        self.lane.use(gate, settings.deadline_ms)
+
+    @property
+    def ledger(self) -> Ledger:
+        if self.gate.ledger is None:
+            raise UnknownId([Problem("ledger", "is off, so nothing is recorded; set FRAUDGATE_LEDGER")])
+        return self.gate.ledger
+
+    @property
+    def unreadiness(self) -> str | None:
+        if self._is_draining():
+            return "The service is shutting down."
+        if self._ledger_is_down or self.lane.stalled:
+            return "The ledger is not available." if self.gate.ledger else "The service is overloaded."
+        return None
+
+    async def run(self, job: Callable[[], Answer], *, long: bool = False) -> Answer:
+        """Do blocking work off the event loop. Long jobs take turns, and hold up nothing else."""
+        if self._jobs >= MOST_JOBS:
+            raise Overloaded
+        self._jobs += 1
+        started = time.monotonic()
+        work = (self._long if long else self._short).submit(job)
+        waiting = asyncio.wrap_future(work)
+        try:
+            while not (await asyncio.wait([waiting], timeout=0.1))[0]:
+                deadlines = (time.monotonic() - started) * 1000 / self.settings.deadline_ms
+                if self._ledger_is_down:
+                    raise Unavailable("The ledger did not answer in time.")
+                if deadlines > _QUEUE_DEADLINES and work.cancel():
+                    raise Overloaded
+            return waiting.result()
+        except Unavailable as error:
+            if not isinstance(error, Overloaded):
+                self._note(error)
+            raise
+        finally:
+            waiting.cancel()
+            self._jobs -= 1
+
+    def _lane_done(self, tally: Tally, failure: Unavailable | None) -> None:
+        self.metrics.count(tally)
+        if failure or tally.decisions:
+            self._note(failure)
+
+    def _note(self, failure: Unavailable | None) -> None:
+        if failure is None:
+            self._last_write = time.monotonic()
+            if self._ledger_is_down:
+                logs.info("ledger_up", "The ledger is available again.")
+        elif not self._ledger_is_down:
+            logs.error("ledger_down", str(failure))
+        self._ledger_is_down = failure is not None
+
+    async def watch_ledger(self) -> None:
+        """An unready replica gets no traffic, so it must find out by itself when the ledger fails or recovers."""
+        while True:
+            await asyncio.sleep(_WATCH_SECONDS)
+            if self.gate.ledger is None:
+                self._note(None)
+            elif self._ledger_is_down or time.monotonic() - self._last_write > _WATCH_SECONDS:
+                probe = asyncio.wrap_future(self._probing.submit(_probe, self.gate, self._ledger_is_down))
+                if not (await asyncio.wait([probe], timeout=max(self.settings.deadline_ms / 1000, 1)))[0]:
+                    self._note(Unavailable("The ledger did not answer in time."))
+                self._note(await probe)
+
+
+def _probe(gate: Gate, recovering: bool) -> Unavailable | None:
+    assert gate.ledger
+    try:
+        gate.ledger.check_writable(thoroughly=recovering)
+        if gate.history:
+            with gate.ledger.connection.transaction():
+                gate.history.step()
+    except Unavailable as error:
+        return error
+    return None

@@ -1,0 +1,95 @@
+"""One worker process: uvicorn on the shared socket, and the swap to whatever the supervisor has verified."""
+
+import asyncio
+import gc
+import socket
+import sys
+import threading
+import time
+from multiprocessing.connection import Connection
+from typing import NamedTuple
+
+import uvicorn
+import uvloop
+
+from fraudgate import logs
+from fraudgate.bundle import Bundle
+from fraudgate.errors import FraudgateError
+from fraudgate.gate import Gate
+from fraudgate.http.front import Front
+from fraudgate.http.metrics import Metrics
+from fraudgate.http.service import Service
+from fraudgate.settings import Settings
+
+KEEP_ALIVE_SECONDS = 75
+"""Longer than a load balancer's usual 60, so that it never sends on a socket that we are closing."""
+FINISH_SECONDS = 20
+BACKLOG = 4096
+
+
+class Release(NamedTuple):
+    """Everything that a worker serves from. It is in memory, so a replacement needs nothing from disk."""
+
+    settings: Settings
+    bundle: Bundle
+
+    def open(self) -> Gate:
+        gate = Gate.open(self.settings, self.bundle)
+        gate.close()  # This thread's connection: the threads that use the gate each open their own.
+        return gate
+
+
+def run(release: Release, listener: socket.socket, metrics: Metrics, supervisor: Connection) -> None:
+    # A thread that is busy with a long batch then holds up the event loop for a millisecond at a time.
+    sys.setswitchinterval(0.001)
+    uvloop.run(_serve(release, listener, metrics, supervisor))
+
+
+async def _serve(release: Release, listener: socket.socket, metrics: Metrics, supervisor: Connection) -> None:
+    service = Service(release.settings, release.open(), metrics, lambda: server.should_exit)
+    server: uvicorn.Server = uvicorn.Server(
+        uvicorn.Config(
+            Front(service),
+            interface="asgi3",
+            http="httptools",
+            ws="none",
+            lifespan="off",
+            log_config=None,
+            access_log=False,
+            proxy_headers=False,
+            server_header=False,
+            date_header=False,
+            backlog=BACKLOG,
+            timeout_keep_alive=KEEP_ALIVE_SECONDS,
+            timeout_lame_duck=release.settings.drain_seconds,
+            timeout_graceful_shutdown=FINISH_SECONDS,
+        )
+    )
+    loop = asyncio.get_running_loop()
+
+    def use(latest: Release, gate: Gate) -> None:
+        service.use(latest.settings, gate)
+        server.config.timeout_lame_duck = latest.settings.drain_seconds
+
+    def follow_supervisor() -> None:
+        try:
+            while True:
+                latest = supervisor.recv()
+                while not supervisor.poll():
+                    try:
+                        loop.call_soon_threadsafe(use, latest, latest.open())
+                        break
+                    except FraudgateError as error:
+                        logs.error("reload_delayed", f"This worker will try again: {error}")
+                        time.sleep(1)
+        except (EOFError, OSError):
+            # The supervisor is gone. An orphan would hold the port, and could never be reloaded.
+            server.config.timeout_lame_duck, server.should_exit = 0, True
+
+    threading.Thread(target=follow_supervisor, name="reload", daemon=True).start()
+    watching = asyncio.create_task(service.watch_ledger())
+    # Collections then skip the objects of start-up, and come too seldom to show in the latency.
+    gc.freeze()
+    gc.set_threshold(20_000, 10, 10)
+    await server.serve([listener])
+    watching.cancel()
