@@ -73,6 +73,10 @@ class HistoryCache:
         """Follow with `counted_through`, once the payments have their sequence numbers."""
         return counting.advance(self.recipe, Events.of(payments), _States(self))
 
+    def describe(self, payments: Payments) -> Matrix:
+        """The features that these payments would get. Nothing is written, so this needs no transaction."""
+        return counting.advance(self.recipe, Events.of(payments), _UnchangedStates(self))
+
     def counted_through(self, payment: int) -> None:
         sql = "UPDATE recipes SET last_payment = ? WHERE fingerprint = ?"
         self._ledger.connection.execute(sql, [payment, self.recipe.fingerprint])
@@ -150,3 +154,8 @@ class _States:
         ]
         ending = "ON CONFLICT (owner) DO UPDATE SET last_time = excluded.last_time, state = excluded.state"
         self._connection.insert("history", rows, ending)
+
+
+class _UnchangedStates(_States):
+    def save(self, states: list[bytes], times: list[float]) -> None:
+        pass
