@@ -1,0 +1,1 @@
+"""Measuring a bundle's models, and the report that shows the result."""

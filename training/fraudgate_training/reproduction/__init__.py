@@ -1,0 +1,1 @@
+"""Two papers' experiments on the ULB data, run with the detectors and metrics of `train`."""

@@ -1,0 +1,96 @@
+"""What a part of `fraudgate reproduce` is given, and what it gives back."""
+
+import hashlib
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Self
+
+import msgspec
+import numpy as np
+
+from fraudgate.arrays import Floats, Ints
+from fraudgate.atomic import replacing
+from fraudgate.errors import DataError
+from fraudgate.files.cells import Cells
+from fraudgate.files.table import Table
+from fraudgate_training.dataset import require_both_classes
+from fraudgate_training.tables import aligned
+
+COLUMNS = ("Time", *(f"V{number}" for number in range(1, 29)), "Amount")
+LABEL = "Class"
+
+Cell = str | int | float | None
+Row = dict[str, Cell]
+
+
+class Finding(msgspec.Struct, frozen=True):
+    """One table. Columns come in the order in which the rows name them, and a row may leave some out."""
+
+    title: str
+    rows: list[Row]
+    note: str = ""
+
+    def text(self) -> str:
+        header = list(dict.fromkeys(name for row in self.rows for name in row))
+        table = aligned([header, *([_shown(row.get(name)) for name in header] for row in self.rows)])
+        return f"## {self.title}\n\n{table}\n\n{self.note}".rstrip()
+
+
+def _shown(cell: Cell) -> str:
+    if isinstance(cell, float):
+        return f"{cell:.4f}"
+    return f"{cell:,}" if isinstance(cell, int) else cell or ""
+
+
+def read_columns(path: Path, columns: tuple[str, ...]) -> tuple[Floats, Floats]:
+    """The named numbers of a file, none of them missing, and its labels."""
+    table = Table(path)
+    cells, parts = Cells(table, decimal=None), []
+    for chunk in table.chunks([*columns, LABEL]):
+        found = [*cells.numbers(chunk, list(columns)), cells.booleans(chunk, LABEL)]
+        for name, column in zip([*columns, LABEL], found, strict=True):
+            if np.isnan(column).any():
+                cells.refuse(chunk, name, np.isnan(column), "is empty. Use the file from `fraudgate fetch ulb`")
+        parts.append(np.column_stack(found))
+    if not parts:
+        raise DataError(f"{path} has a header and no rows.")
+    rows = np.concatenate(parts)
+    require_both_classes(rows[:, -1], f'{path}: "{LABEL}"')
+    return np.ascontiguousarray(rows[:, :-1]), rows[:, -1].copy()
+
+
+@dataclass(frozen=True)
+class Study:
+    """A part is a function from this to a list of findings."""
+
+    numbers: Floats
+    """The file's COLUMNS, unscaled and with its duplicates."""
+    labels: Floats
+    folder: Path
+    on_step: Callable[[str], None] = lambda step: None
+    balanced_data: Path | None = None
+    """The 2023 file that the balanced DQN was published on."""
+
+    @classmethod
+    def read(cls, path: Path, folder: Path, on_step: Callable[[str], None], balanced_data: Path | None = None) -> Self:
+        return cls(*read_columns(path, COLUMNS), folder, on_step, balanced_data)
+
+    @cached_property
+    def digest(self) -> str:
+        return hashlib.sha256(self.numbers.tobytes() + self.labels.tobytes()).hexdigest()
+
+    @cached_property
+    def distinct_rows(self) -> Ints:
+        """The first of each set of duplicates, in file order."""
+        return np.sort(np.unique(np.c_[self.numbers, self.labels], axis=0, return_index=True)[1])
+
+    def remembered(self, recipe: str, compute: Callable[[], Floats]) -> Floats:
+        """Scores are kept on disk under the data and `recipe`, so that no model is fitted twice."""
+        path = self.folder / "scores" / f"{hashlib.sha256((self.digest + recipe).encode()).hexdigest()[:16]}.npy"
+        if not path.is_file():
+            scores = compute()
+            with replacing(path) as draft:
+                np.save(draft, scores)
+        return np.asarray(np.load(path))
