@@ -17,6 +17,7 @@ from prometheus_client.registry import Collector
 from fraudgate.arrays import Floats
 from fraudgate.costs import DECISIONS
 from fraudgate.gate import Tally
+from fraudgate.monitoring import Board
 from fraudgate.scorer import Scorer
 
 ROUTES = (
@@ -124,6 +125,7 @@ class Metrics:
         self.errors = Counter("fraudgate_errors", "Error replies.", "error", ERRORS)
         self.reloads = Counter("fraudgate_reloads", "Reloads.", "outcome", ("applied", "rejected"))
         self.restarts = Counter("fraudgate_worker_restarts", "Workers that died and were replaced.")
+        self.board = Board()
         self._families = [family for family in vars(self).values() if isinstance(family, Counter)]
         self._width = 0
         for family in self._families:
