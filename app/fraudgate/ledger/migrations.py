@@ -29,6 +29,9 @@ MIGRATIONS: Sequence[Sequence[str]] = [
             last_payment BIGINT NOT NULL, last_label BIGINT NOT NULL)""",
         """CREATE TABLE history (
             owner {bytes} PRIMARY KEY, last_time DOUBLE PRECISION NOT NULL, state {bytes} NOT NULL)""",
+        """CREATE TABLE shadow_scores (
+            payment BIGINT NOT NULL, policy {text} NOT NULL, probability DOUBLE PRECISION NOT NULL,
+            decision SMALLINT NOT NULL, PRIMARY KEY (payment, policy))""",
     ],
 ]
 
