@@ -1,12 +1,28 @@
 # Each target installs what it needs into .venv, at the versions in constraints.txt.
 PYTHON ?= python3
+COMPOSE ?= docker compose
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 
-.PHONY: serve test lint format constraints
+.PHONY: serve up demo loadtest bench test lint format constraints
 
 serve: .venv/.has-base
 	$(BIN)/fraudgate serve $(ARGS)
+
+# The service and Prometheus in containers. With PostgreSQL and two replicas too: make up COMPOSE_PROFILES=postgres
+up:
+	$(PYTHON) deploy/keys.py
+	$(COMPOSE) up --build --detach --wait $(ARGS)
+
+demo: .venv/.has-train
+	$(BIN)/python -m fraudgate_training.demo $(ARGS)
+
+# Starts a service of its own, unless ARGS has --host URL.
+loadtest: .venv/.has-loadtest
+	$(BIN)/locust --locustfile loadtest/locustfile.py $(ARGS)
+
+bench: .venv/.has-dev
+	$(BIN)/python benchmarks/bench.py $(ARGS)
 
 test: lint
 	$(BIN)/pytest -n 2 --dist worksteal $(ARGS)

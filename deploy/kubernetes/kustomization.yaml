@@ -1,0 +1,24 @@
+# Make the Secret first, as docs/deployment.md shows. Then: kubectl apply -k deploy/kubernetes
+apiVersion: kustomize.config.k8s.io/v1beta1
+kind: Kustomization
+
+resources:
+  - deployment.yaml
+  - service.yaml
+  - autoscaler.yaml
+  - disruption-budget.yaml
+
+images:
+  - name: fraudgate
+    newName: registry.example.com/fraudgate # Where you pushed the image.
+    newTag: 0.1.0
+
+# The generated name changes with the content, so applying a new cost restarts the pods one by one.
+configMapGenerator:
+  - name: fraudgate
+    literals:
+      - C_FN=10
+      - C_FP=1
+      - C_FN_RATE=0
+      - C_FP_RATE=0
+      - C_REVIEW=
