@@ -3,6 +3,7 @@
 from typing import Any
 
 import msgspec
+import pydantic
 from fastapi import FastAPI
 from fastapi.openapi.utils import get_openapi
 
@@ -67,10 +68,27 @@ def _failure(status: int) -> dict[str, Any]:
     return {"description": _MEANINGS[status], "content": _json("Error")}
 
 
-def documented(reply: str | None, *failures: int, body: str | None = None) -> dict[str, Any]:
+def declare(api: FastAPI, *shapes: type[msgspec.Struct] | type[pydantic.BaseModel]) -> None:
+    """Add the schemas that another module's routes name."""
+    api.state.shapes = (*_declared(api), *shapes)
+
+
+def _declared(api: FastAPI) -> tuple[Any, ...]:
+    return getattr(api.state, "shapes", ())
+
+
+def documented(
+    reply: str | None, *failures: int, body: str | None = None, query: type[pydantic.BaseModel] | None = None
+) -> dict[str, Any]:
     """An operation's body and replies, by the names of their schemas. A `reply` of None is plain text."""
     success = {"description": "Success.", "content": _json(reply) if reply else {"text/plain": {}}}
     operation: dict[str, Any] = {"responses": {"200": success, **{str(code): _failure(code) for code in failures}}}
+    if query:
+        shape = query.model_json_schema()
+        operation["parameters"] = [
+            {"name": name, "in": "query", "required": name in shape.get("required", ()), "schema": schema}
+            for name, schema in shape["properties"].items()
+        ]
     return operation | ({"requestBody": {"required": True, "content": _json(body)}} if body else {})
 
 
@@ -84,18 +102,22 @@ def describe(api: FastAPI, scorer: Scorer, *, keyed: bool) -> dict[str, Any]:
         own_id = {scorer.schema.id: f"example-{new_id()}"} if scorer.recipe else {}
         return own_id | scorer.bundle.manifest.examples[kind]
 
-    shapes = (Results, Labelled, Health, ModelDescription, RecordedDecision, Error)
-    schemas = msgspec.json.schema_components(shapes, ref_template=_REFERENCE)[1]
+    shapes = (Results, Labelled, Health, ModelDescription, RecordedDecision, Error, Feedback, *_declared(api))
+    structs = [shape for shape in shapes if issubclass(shape, msgspec.Struct)]
+    schemas = msgspec.json.schema_components(structs, ref_template=_REFERENCE)[1]
+    schemas |= {shape.__name__: shape.model_json_schema() for shape in shapes if issubclass(shape, pydantic.BaseModel)}
+    transaction = scorer.validator.json_schema() | {"examples": [example("fraudulent")]}
+    required = [name for name in transaction.get("required", []) if name != scorer.schema.id]
     listed = {"type": "array", "maxItems": LONGEST_BATCH}
     schemas |= {
-        "Transaction": scorer.validator.json_schema() | {"examples": [example("fraudulent")]},
+        "Transaction": transaction,
+        "Trial": transaction | {"title": "Trial", "required": required},
         "Batch": {
             "type": "object",
             "required": ["transactions"],
             "properties": {"transactions": listed | {"items": _named("Transaction")}},
             "examples": [{"transactions": [example("legitimate"), example("fraudulent")]}],
         },
-        "Feedback": Feedback.model_json_schema(),
         "Labels": {"anyOf": [_named("Feedback"), listed | {"items": _named("Feedback")}]},
     }
     document["paths"]["/score"]["post"]["requestBody"]["content"]["application/json"]["example"] = example("fraudulent")

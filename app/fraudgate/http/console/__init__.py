@@ -2,8 +2,11 @@
 
 from fastapi import FastAPI
 
+from fraudgate.http.console.admin import add_admin_routes
+from fraudgate.http.console.page import add_page
 from fraudgate.http.service import Service
 
 
 def add_routes(api: FastAPI, service: Service) -> None:
-    pass
+    add_page(api)
+    add_admin_routes(api, service)

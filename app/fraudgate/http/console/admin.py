@@ -1,0 +1,110 @@
+"""The admin routes behind the console. None of them changes anything."""
+
+from typing import Any, Literal, TypeVar
+
+import msgspec
+import pydantic
+from fastapi import FastAPI, Request, Response
+
+from fraudgate.errors import InvalidTransaction
+from fraudgate.http.bodies import LARGEST_TRANSACTION, json_reply, read_body
+from fraudgate.http.console.forecasts import Forecast, Forecaster, Proposal
+from fraudgate.http.console.traffic import Meter, Traffic
+from fraudgate.http.console.trials import TrialForm, trial_form, try_out
+from fraudgate.http.openapi import declare, documented
+from fraudgate.http.service import Service
+from fraudgate.ledger.decisions import find_decision
+from fraudgate.ledger.recent import LAST_SEQ, FlaggedPayments, flagged_payments
+from fraudgate.monitoring import Figures
+from fraudgate.transactions import parse_json, problems_in, refusal
+
+Shape = TypeVar("Shape", bound=pydantic.BaseModel)
+
+
+class Now(msgspec.Struct):
+    """`unready` is why /readyz fails, if it does. `ledger` is false when it is off."""
+
+    unready: str | None
+    traffic: Traffic
+    model: str
+    model_version: str
+    costs: dict[str, float | None]
+    has_amount: bool
+    ledger: bool
+    monitoring: Figures
+
+
+class _Filters(pydantic.BaseModel):
+    before: int = pydantic.Field(LAST_SEQ, ge=0, le=LAST_SEQ, description="The `older` of the page before.")
+    decision: Literal["either", "review", "decline"] = "either"
+    unlabelled: bool = False
+
+
+class _Search(pydantic.BaseModel):
+    id: str
+
+
+def _checked(shape: type[Shape], given: dict[str, Any]) -> Shape:
+    try:
+        return shape.model_validate(given)
+    except pydantic.ValidationError as error:
+        raise InvalidTransaction(problems_in(error)) from None
+
+
+async def _json_object(request: Request) -> dict[str, Any]:
+    document = parse_json(await read_body(request.scope, request.receive, LARGEST_TRANSACTION))
+    if not isinstance(document, dict):
+        raise refusal("body", "must be a JSON object")
+    return document
+
+
+def add_admin_routes(api: FastAPI, service: Service) -> None:
+    meter, forecaster = Meter(service.metrics), Forecaster()
+    declare(api, Now, TrialForm, Proposal, Forecast, FlaggedPayments)
+
+    @api.get("/admin/now", openapi_extra=documented("Now"))
+    async def now() -> Response:
+        """The last minute's traffic, what is in force, drift and the shadow. It does not read the ledger."""
+        scorer = service.gate.scorer
+        return json_reply(
+            Now(
+                unready=service.unreadiness,
+                traffic=meter.read(),
+                model=scorer.model.name,
+                model_version=scorer.bundle.version,
+                costs=scorer.costs.as_variables(),
+                has_amount=scorer.schema.amount is not None,
+                ledger=service.gate.ledger is not None,
+                monitoring=service.metrics.board.latest(),
+            )
+        )
+
+    @api.get("/admin/trial-form", openapi_extra=documented("TrialForm", 503))
+    async def form() -> Response:
+        """The fields of a transaction, and two made-up examples."""
+        return json_reply(await service.run(lambda: trial_form(service.gate)))
+
+    @api.post("/admin/trial", openapi_extra=documented("Result", 413, 422, 503, body="Trial"))
+    async def trial(request: Request) -> Response:
+        """What /score would answer now. Nothing is recorded, and history is read but not changed."""
+        transaction = await _json_object(request)
+        return json_reply(await service.run(lambda: try_out(service.gate, transaction)))
+
+    @api.post("/admin/whatif", openapi_extra=documented("Forecast", 404, 413, 422, 503, body="Proposal"))
+    async def whatif(request: Request) -> Response:
+        """What other costs would have done to the latest decisions. The costs in force do not change."""
+        proposal = _checked(Proposal, await _json_object(request))
+        ledger, scorer = service.ledger, service.gate.scorer
+        return json_reply(await service.run(lambda: forecaster.forecast(ledger, scorer, proposal)))
+
+    @api.get("/admin/flagged", openapi_extra=documented("FlaggedPayments", 404, 422, 503, query=_Filters))
+    async def flagged(request: Request) -> Response:
+        """The latest reviews and declines, a page at a time."""
+        filters, ledger = _checked(_Filters, dict(request.query_params)), service.ledger
+        return json_reply(await service.run(lambda: flagged_payments(ledger, **filters.model_dump())))
+
+    @api.get("/admin/decision", openapi_extra=documented("RecordedDecision", 404, 422, 503, query=_Search))
+    async def find(request: Request) -> Response:
+        """The same as /decisions/{id}, for a browser, which cannot put an id such as `..` in a path."""
+        search, ledger = _checked(_Search, dict(request.query_params)), service.ledger
+        return json_reply(await service.run(lambda: find_decision(ledger, search.id)))

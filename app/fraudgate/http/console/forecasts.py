@@ -1,0 +1,143 @@
+"""What other costs would have done to the latest decisions: `fraudgate whatif`, with a curve."""
+
+import threading
+import time
+from contextlib import suppress
+from dataclasses import replace
+from typing import Annotated
+
+import msgspec
+import numpy as np
+import pydantic
+
+from fraudgate import values
+from fraudgate.arrays import Flags
+from fraudgate.costs import APPROVE, LARGEST_COST, VARIABLES, Costs
+from fraudgate.errors import SettingsError
+from fraudgate.ledger import Ledger
+from fraudgate.scorer import Scorer
+from fraudgate.transactions import refusal
+from fraudgate.whatif import Consequences, Scored, consequences, env_lines, with_fraud_cost_scaled
+
+LATEST_PAYMENTS = 50_000
+"""As many as can be read well within a second. `fraudgate whatif --last` goes further back."""
+FRESH_SECONDS = 30
+_FACTORS = np.logspace(2, -2, 41).tolist()
+
+_Cost = Annotated[float, pydantic.Field(gt=0, le=LARGEST_COST)]
+_Rate = Annotated[float, pydantic.Field(ge=0, le=LARGEST_COST)]
+
+
+class Proposal(pydantic.BaseModel):
+    """A cost that is absent or null stays as it is in force. A C_REVIEW of 0 turns reviews off."""
+
+    model_config = pydantic.ConfigDict(strict=True, extra="forbid", allow_inf_nan=False)
+
+    C_FN: _Cost | None = None
+    C_FP: _Cost | None = None
+    C_FN_RATE: _Rate | None = None
+    C_FP_RATE: _Rate | None = None
+    C_REVIEW: _Rate | None = None
+    estimate_pending: bool = pydantic.Field(
+        False, description="Count payments that await their outcome at their probability, instead of leaving them out."
+    )
+    reread: bool = pydantic.Field(False, description=f"Do not reuse a reading from the last {FRESH_SECONDS} seconds.")
+
+    def costs(self, scorer: Scorer) -> Costs:
+        given = {name: value for name, variable in VARIABLES.items() if (value := getattr(self, variable)) is not None}
+        for name, value in given.items():
+            if value and name.endswith("_rate") and scorer.schema.amount is None:
+                raise refusal(VARIABLES[name], "needs an amount, and this bundle's schema names none")
+        review = given.pop("review", scorer.costs.review)
+        return replace(scorer.costs, **given, review=review or None)
+
+
+class CurvePoint(msgspec.Struct):
+    """`threshold` is the probability above which a payment of the median amount is reviewed or declined."""
+
+    threshold: float
+    stopped: int
+    cost: float
+
+
+class CostOutcome(msgspec.Struct):
+    """`consequences` are priced at the proposed costs, and `cost_as_in_force` at the costs in force."""
+
+    costs: dict[str, float | None]
+    threshold: float
+    consequences: Consequences
+    cost_as_in_force: float
+
+
+class Forecast(msgspec.Struct):
+    """`curve` decides with C_FN from 100 times to a hundredth of the proposed, and prices at the proposed."""
+
+    read_at: str
+    pending: int
+    estimated: int
+    in_force: CostOutcome
+    proposed: CostOutcome
+    curve: list[CurvePoint]
+    review_can_win: bool
+    env: str
+
+
+class Forecaster:
+    """Keeps its last reading, so that a moving slider costs the ledger nothing and compares like with like."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._kept: tuple[Ledger, float, Scored] | None = None
+
+    def _reading(self, ledger: Ledger, *, anew: bool) -> tuple[float, Scored]:
+        with self._lock:
+            if anew or not self._kept or self._kept[0] is not ledger or time.time() > self._kept[1] + FRESH_SECONDS:
+                self._kept = ledger, time.time(), Scored.from_ledger(ledger, last=LATEST_PAYMENTS)
+            return self._kept[1:]
+
+    def forecast(self, ledger: Ledger, scorer: Scorer, proposal: Proposal) -> Forecast:
+        proposed = proposal.costs(scorer)
+        read_at, scored = self._reading(ledger, anew=proposal.reread)
+        pending = np.isnan(scored.labels)
+        estimated = int(scored.estimated.sum())
+        if proposal.estimate_pending:
+            labels = np.where(pending, scored.probabilities, scored.labels)
+            scored = replace(scored, labels=labels, estimated=scored.estimated | pending)
+        amount = float(np.median(np.nan_to_num(np.abs(scored.amounts)))) if len(scored) else 0.0
+
+        def outcome(costs: Costs) -> CostOutcome:
+            priced = (consequences(scored, costs, priced_at=prices) for prices in (proposed, scorer.costs))
+            return CostOutcome(costs.as_variables(), _threshold(costs, amount), next(priced), next(priced).cost)
+
+        return Forecast(
+            read_at=values.iso(read_at),
+            pending=int(pending.sum()),
+            estimated=estimated,
+            in_force=outcome(scorer.costs),
+            proposed=outcome(proposed),
+            curve=_curve(scored, proposed, amount),
+            review_can_win=proposed.review_can_win,
+            env=env_lines(proposed),
+        )
+
+
+def _threshold(costs: Costs, amount: float) -> float:
+    return float(np.fmin(*costs.thresholds(np.array([amount])))[0])
+
+
+def _curve(scored: Scored, prices: Costs, amount: float) -> list[CurvePoint]:
+    """From the strictest costs to the mildest. A payment that one approves, all later ones approve too."""
+    points, settled = [], 0.0
+    for factor in _FACTORS:
+        with suppress(SettingsError):  # Past the largest cost that can be set.
+            costs = prices if factor == 1 else with_fraud_cost_scaled(prices, factor)
+            approved = costs.decide(scored.probabilities, scored.amounts).decisions == APPROVE
+            settled += consequences(_among(scored, approved), costs, priced_at=prices).cost
+            scored = _among(scored, ~approved)
+            cost = settled + consequences(scored, costs, priced_at=prices).cost
+            points.append(CurvePoint(_threshold(costs, amount), len(scored), cost))
+    return points
+
+
+def _among(scored: Scored, rows: Flags) -> Scored:
+    return Scored(scored.probabilities[rows], scored.amounts[rows], scored.labels[rows], scored.estimated[rows])
