@@ -4,11 +4,12 @@ from fraudgate import values
 from fraudgate.bundle import Bundle
 from fraudgate_training import ulb
 from fraudgate_training.pipeline import FAST_WORK, Training
+from fraudgate_training.tables import aligned
 
 MODEL_CARD = "MODEL_CARD.md"
 
 
-def _figures(bundle: Bundle) -> list[str]:
+def _figures(bundle: Bundle) -> str:
     rows = [["Model", "Average precision", "ROC AUC", "Log loss", "Frauds seen", "Frauds expected", "Fast"]]
     for name, entry in bundle.manifest.models.items():
         metrics = entry.metrics
@@ -23,9 +24,7 @@ def _figures(bundle: Bundle) -> list[str]:
                 "yes" if entry.work <= FAST_WORK else "no",
             ]
         )
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    rows.insert(1, ["-" * width for width in widths])
-    return ["| " + " | ".join(map(str.ljust, row, widths)) + " |" for row in rows]
+    return aligned(rows)
 
 
 def summary(training: Training) -> str:
@@ -39,7 +38,7 @@ def summary(training: Training) -> str:
         f"Bundle {bundle.version}: {about.rows:,} payments{period}, {about.frauds:,} of them frauds "
         f"({about.frauds / about.rows:.3%}), seed {about.seed}.",
         f"Held-out figures, from {about.validation}:",
-        "\n".join(_figures(bundle)),
+        _figures(bundle),
     ]
     if len({entry.metrics["rows"] for entry in bundle.manifest.models.values()}) > 1:
         paragraphs.append("Models that saw fewer frauds have one hold-out only. Compare them with each other.")
@@ -64,7 +63,8 @@ def model_card(training: Training) -> str:
         "Each figure comes from the ONNX export of a model that was fitted without the rows it is measured on. "
         "Those predictions also calibrate each model to the fraud rate above. The trees and the Gaussian in this "
         "bundle were then fitted again on all rows; a neural network is the one that was measured. The default is "
-        "the fast model with the lowest held-out log loss.",
+        "the fast model with the lowest held-out log loss. report.html, beside this file, has the costs, the intervals "
+        "and the curves.",
         "## Limits",
         "The probabilities hold for payments like the training ones, at their fraud rate. "
         "They go stale as fraud changes. No figure here says whether errors fall evenly on groups of cardholders.",

@@ -1,5 +1,6 @@
 """Commands that make data and bundles. Their work is done by `fraudgate_training`."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -21,19 +22,40 @@ def train(
     ] = None,
     seed: Seed = 0,
     since: Annotated[str | None, typer.Option(metavar="TIME", help="Earlier rows only warm up history.")] = None,
+    tune: Annotated[bool, typer.Option("--tune", help="First search for better parameters.")] = False,
+    tune_seconds: Annotated[int | None, typer.Option(min=1, help="The search's time budget. Default: 600.")] = None,
+    tune_trials: Annotated[int | None, typer.Option(min=1, help="The most trials for each model. Default: 40.")] = None,
 ) -> None:
-    """Fit, calibrate and export models to a bundle."""
+    """Fit, calibrate and export models to a bundle, and report on them."""
+    from fraudgate.errors import SettingsError
     from fraudgate.schema import SchemaFile
-    from fraudgate_training import card, dataset, pipeline, saving
+    from fraudgate.settings import Settings
+    from fraudgate_training import card, dataset, pipeline, saving, tuning
+    from fraudgate_training.evaluation import page, wording
 
+    if (tune_seconds or tune_trials) and not tune:
+        raise SettingsError("--tune-seconds and --tune-trials limit a search. Add --tune, or leave them out.")
+    costs, tuned_on = Settings.load().costs, None
     saving.check_destination(out)
     schema_file = SchemaFile.read(schema) if schema else None
     with working(f"Reading {data}") as progress:
         rows = dataset.load(data, schema_file, label=label, since=since, seed=seed)
         chosen, ensemble = pipeline.choose((models or "").lower().replace(",", " ").split())
+        if tune:
+            chosen, tuned_on, notes = tuning.tune(
+                rows,
+                chosen,
+                seconds=tune_seconds or 600,
+                most_trials=tune_trials or 40,
+                seed=seed,
+                on_step=progress.step,
+            )
+            rows = replace(rows, notes=rows.notes + notes)
         training = pipeline.train(rows, chosen, ensemble=ensemble, seed=seed, on_step=progress.step)
-        saving.save(training, out)
-    typer.echo(f"{card.summary(training)}\n\nServe it with: fraudgate serve --model {out}")
+        progress.step("Writing the report")
+        report = saving.save(training, out, costs=costs, tuned_on=tuned_on)
+    typer.echo(f"{card.summary(training)}\n\n{wording.summary(report)}\n")
+    typer.echo(f"The full report is {out / page.PAGE}\nServe it with: fraudgate serve --model {out}")
 
 
 @commands.command("schema")

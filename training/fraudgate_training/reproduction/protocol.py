@@ -5,11 +5,13 @@ from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
+from imblearn.under_sampling import RandomUnderSampler
 from scipy.special import expit
 from sklearn.model_selection import StratifiedShuffleSplit
 from sklearn.preprocessing import StandardScaler
 
 from fraudgate.arrays import Floats, Ints, Matrix
+from fraudgate.errors import DataError
 from fraudgate_training import detectors
 from fraudgate_training.detectors.base import Detector
 from fraudgate_training.evaluation.metrics import Confusion, Ranking
@@ -52,11 +54,6 @@ def recipe(name: str) -> Detector:
     )
 
 
-def as_probabilities(detector: Detector, scores: Floats) -> Floats:
-    """What the paper takes for a probability: a vote share as it is, or the sigmoid of a margin."""
-    return scores if detector.link == "logit" else np.asarray(expit(scores))
-
-
 @dataclass(frozen=True)
 class HoldOut:
     """Training and test rows, standardised by the training rows."""
@@ -85,32 +82,54 @@ class HoldOut:
     def training(self) -> tuple[Matrix, Floats]:
         return self._scaled[self.training_rows], self.study.labels[self.training_rows]
 
+    @cached_property
+    def undersampled(self) -> tuple[Matrix, Floats]:
+        """The training rows that a recipe's detector picks for itself."""
+        matrix, labels = self.training
+        wanted = int(min(LEGITIMATE_PER_FRAUD * labels.sum(), (1 - labels).sum()))
+        matrix, labels = RandomUnderSampler(sampling_strategy={0: wanted}, random_state=SEED).fit_resample(
+            matrix, labels
+        )
+        return matrix, labels
+
+    @property
+    def test_matrix(self) -> Matrix:
+        return self._scaled[self.test_rows]
+
     @property
     def test_labels(self) -> Floats:
         return self.study.labels[self.test_rows]
 
-    def scores(self, detector: Detector) -> Floats:
-        """Raw scores of the test rows."""
+    def scores(self, detector: Detector, cleaner: Any = None) -> Floats:
+        """Raw scores of the test rows. A `cleaner` from imbalanced-learn thins the undersampled rows further."""
 
         def fit() -> Floats:
             self.study.on_step(f"Fitting {detector.name} on the {self.name} split")
-            return detector.fit(*self.training, SEED).scores(self._scaled[self.test_rows])
+            training = cleaner.fit_resample(*self.undersampled) if cleaner else self.training
+            return detector.fit(training[0], training[1], SEED).scores(self.test_matrix)
 
-        return self.study.remembered(f"{self.name} {detector!r}", fit)
+        return self.study.remembered(f"{self.name} {detector!r}{cleaner or ''}", fit)
 
-    def probabilities(self, detector: Detector) -> Floats:
-        return as_probabilities(detector, self.scores(detector))
+    def probabilities(self, detector: Detector, cleaner: Any = None) -> Floats:
+        """What the paper takes for a probability: a vote share as it is, or the sigmoid of a margin."""
+        scores = self.scores(detector, cleaner)
+        return scores if detector.link == "logit" else np.asarray(expit(scores))
 
-    def measured(self, detector: Detector) -> Row:
-        """At the paper's threshold of 0.5."""
-        probabilities = self.probabilities(detector)
-        confusion = Confusion.of(self.test_labels, probabilities > 0.5)
-        figures = confusion.figures()
-        return {
-            "TP": confusion.true_positives,
-            "FP": confusion.false_positives,
-            "Precision": figures["precision"],
-            "Recall": figures["recall"],
-            "MCC": figures["mcc"],
-            "Average precision": Ranking(self.test_labels, probabilities).figures()["average_precision"],
-        }
+    def measured(self, detector: Detector, cleaner: Any = None) -> Row:
+        return measured(self.test_labels, self.probabilities(detector, cleaner))
+
+
+def measured(labels: Floats, probabilities: Floats) -> Row:
+    """At the paper's threshold of 0.5."""
+    if not labels.any():
+        raise DataError("The test rows hold no fraud. Use the file from `fraudgate fetch ulb`.")
+    confusion = Confusion.of(labels, probabilities > 0.5)
+    figures = confusion.figures()
+    return {
+        "TP": confusion.true_positives,
+        "FP": confusion.false_positives,
+        "Precision": figures["precision"],
+        "Recall": figures["recall"],
+        "MCC": figures["mcc"],
+        "Average precision": Ranking(labels, probabilities).figures()["average_precision"],
+    }

@@ -1,0 +1,96 @@
+"""Operating points: costs chosen on one half of the rows, and measured on the other."""
+
+from dataclasses import dataclass
+
+import msgspec
+import numpy as np
+
+from fraudgate.arrays import Ints
+from fraudgate.costs import Costs
+from fraudgate.whatif import Budget, Consequences, Scored, consequences, costs_for, days_spanned, with_fraud_cost_scaled
+from fraudgate_training.evaluation.sample import Sample
+
+FEWEST_FRAUDS = 3
+_FACTORS = sorted(np.geomspace(1 / 32, 32, 41).tolist(), key=lambda factor: abs(np.log(factor)))
+"""Nearest to the costs in force first, so that those win a tie."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Limits:
+    false_positive_rate: float = 0.001
+    alerts_per_day: int = 100
+    days: float | None = None
+    """The period that the payments span, if they have no times to tell it."""
+
+
+class OperatingPoint(msgspec.Struct, frozen=True):
+    goal: str
+    costs: dict[str, float | None]
+    threshold: float
+    """Above which a payment of the median amount is declined."""
+    chosen_on: Consequences
+    measured_on: Consequences
+    """Both are priced at the costs in force."""
+    alerts_per_day: float | None
+
+
+class OperatingPoints(msgspec.Struct, frozen=True):
+    method: str
+    points: list[OperatingPoint] = []
+    notes: list[str] = []
+
+
+def typical_threshold(sample: Sample, costs: Costs) -> float:
+    amounts = np.nan_to_num(sample.dataset.payments.amounts)
+    return float(costs.thresholds(np.array([np.median(amounts) if costs.depend_on_amount else 0.0]))[0][0])
+
+
+def operating_points(sample: Sample, model: str, costs: Costs, limits: Limits) -> OperatingPoints:
+    dataset, rows = sample.dataset, sample.measured(model).nonzero()[0]
+    if (times := dataset.payments.times) is None:
+        first = dataset.groups[rows] % 2 == 0
+        method = "Chosen on a random half of the rows and measured on the other half, with duplicates kept together."
+    else:
+        first = times[rows] <= np.median(times[rows])
+        method = "Chosen on the earlier half of the rows and measured on the later half."
+
+    def scored(half: Ints) -> Scored:
+        days = limits.days and limits.days * len(half) / len(dataset) if times is None else days_spanned(times[half])
+        amounts, estimated = dataset.payments.amounts[half], np.zeros(len(half), np.bool_)
+        return Scored(sample.probabilities[model][half], amounts, dataset.labels[half], estimated, days)
+
+    validation, test = scored(rows[first]), scored(rows[~first])
+    if min(min(half.labels.sum(), (1 - half.labels).sum()) for half in (validation, test)) < FEWEST_FRAUDS:
+        return OperatingPoints("There are too few frauds to choose costs on some rows and measure them on others.")
+    budgets = {
+        f"At most {100 * limits.false_positive_rate:g}% of good payments declined": Budget(
+            false_positive_rate=limits.false_positive_rate
+        )
+    }
+    notes = []
+    if validation.days:
+        budgets[f"At most {limits.alerts_per_day:,} alerts a day"] = Budget(alerts_per_day=limits.alerts_per_day)
+    else:
+        notes.append("A limit on alerts per day needs payments with times, or `fraudgate evaluate --days`.")
+    chosen = {"Costs in force": costs, "Least cost": _least_cost(validation, costs)}
+    for goal, budget in budgets.items():
+        if found := costs_for(validation, costs, budget):
+            chosen[goal] = found
+        else:
+            notes.append(f"{goal}: no costs keep to that.")
+    points = []
+    for goal, each in chosen.items():
+        before, after = (consequences(half, each, priced_at=costs) for half in (validation, test))
+        alerts = (after.declines + after.reviews) / test.days if test.days else None
+        points.append(OperatingPoint(goal, each.as_variables(), typical_threshold(sample, each), before, after, alerts))
+    return OperatingPoints(method, points, notes)
+
+
+def _least_cost(scored: Scored, costs: Costs) -> Costs:
+    """The C_FN whose decisions cost least at the true costs. With perfect calibration it is the true one."""
+    options = [costs, *(with_fraud_cost_scaled(costs, factor) for factor in _FACTORS[1:])]
+    strictest = max(options, key=lambda option: option.false_negative)
+    # Good payments that every option approves cost nothing, and are nearly all of the work.
+    rows = (scored.labels == 1) | (strictest.decide(scored.probabilities, scored.amounts).decisions > 0)
+    at_stake = Scored(scored.probabilities[rows], scored.amounts[rows], scored.labels[rows], scored.estimated[rows])
+    return min(options, key=lambda option: consequences(at_stake, option, priced_at=costs).cost)

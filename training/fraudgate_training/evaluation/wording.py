@@ -1,0 +1,118 @@
+"""A report in plain sentences, for the page and the terminal alike."""
+
+from fraudgate_training.evaluation.metrics import Estimate
+from fraudgate_training.evaluation.operating import OperatingPoint
+from fraudgate_training.evaluation.performance import Comparison
+from fraudgate_training.evaluation.report import Report
+from fraudgate_training.tables import aligned
+
+SIGNIFICANCE = 0.05
+
+
+def money(value: float) -> str:
+    """In the unit of the costs, with decimals only where they matter."""
+    return f"{value + 0.0:,.0f}" if abs(value) >= 100 or value == round(value) else f"{value:.3g}"
+
+
+def share(value: float) -> str:
+    """
+    >>> share(0.00172), share(0.8531), share(1)
+    ('0.172%', '85.3%', '100%')
+    """
+    return f"{100 * value:,.0f}%" if abs(value) >= 1 else f"{float(f'{100 * value:.3g}'):g}%"
+
+
+def span(estimate: Estimate) -> str:
+    return f"{money(estimate.low)} to {money(estimate.high)}"
+
+
+def settings(costs: dict[str, float | None]) -> str:
+    return " ".join(f"{name}={value:.10g}" for name, value in costs.items() if value)
+
+
+def headline(report: Report) -> str:
+    figures = report.deciding
+    confusion, saving = figures.confusion, figures.saving
+    result = "saves" if saving.value >= 0 else "loses"
+    return (
+        f"At {settings(report.costs)}, {report.deciding_model} stops {confusion.true_positives:,} of "
+        f"{figures.frauds:,} frauds and {confusion.false_positives:,} of {figures.payments - figures.frauds:,} good "
+        f"payments. Against approving everything, which costs {money(figures.cost_of_approving_all)}, it {result} "
+        f"{money(abs(saving.value))} (95% interval of the saving: {span(saving)})."
+    )
+
+
+def advice(report: Report) -> str:
+    """Whether another model should decide. Only cost counts, on the rows that both were measured on."""
+    name = report.deciding_model
+    pairs = [pair for pair in report.comparisons if pair.first == name]
+    if not pairs:
+        return f"{name} is the only model measured."
+    cheaper = [pair for pair in pairs if pair.second_saves.low > 0]
+    if not cheaper:
+        return f"No other model is measurably cheaper than {name} on the same payments."
+    best = max(cheaper, key=lambda pair: pair.second_saves.value / pair.payments)
+    theirs, ours = (report.models[each].single_row_microseconds for each in (best.second, name))
+    return (
+        f"{best.second} is measurably cheaper than {name}: by {money(best.second_saves.value)} "
+        f"({span(best.second_saves)}) on the same {best.payments:,} payments. It takes {theirs:,.0f} µs a payment, "
+        f"against {ours:,.0f}. If that holds on later payments, FRAUDGATE_SCORER={best.second} lets it decide."
+    )
+
+
+def more_often_right(pair: Comparison) -> tuple[str, str] | None:
+    """The winner and the loser, if the difference is real."""
+    if pair.adjusted_p_value >= SIGNIFICANCE:
+        return None
+    return (pair.first, pair.second) if pair.only_first_right > pair.only_second_right else (pair.second, pair.first)
+
+
+def differences(report: Report) -> str:
+    beaten: dict[str, list[str]] = {}
+    for winner, loser in filter(None, map(more_often_right, report.comparisons)):
+        beaten.setdefault(loser, []).append(winner)
+    if not beaten:
+        return "By McNemar's test, every difference in the number of wrong decisions could be chance."
+    real = "; ".join(f"{loser} is wrong more often than {_listed(winners)}" for loser, winners in beaten.items())
+    rest = " The other differences could be chance." * (sum(map(len, beaten.values())) < len(report.comparisons))
+    return f"By McNemar's test, {real}.{rest}"
+
+
+def _listed(names: list[str]) -> str:
+    return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
+
+
+def point_cells(point: OperatingPoint) -> dict[str, str]:
+    result = point.measured_on
+    wrongly = share(result.good_declined / (result.labelled - result.frauds))
+    cells = {
+        "Frauds stopped": f"{result.frauds_caught:,.0f} of {result.frauds:,.0f}",
+        "Good declined": f"{result.good_declined:,.0f} ({wrongly})",
+        "Cost": money(result.cost),
+    }
+    return cells if point.alerts_per_day is None else cells | {"Alerts a day": money(point.alerts_per_day)}
+
+
+def summary(report: Report) -> str:
+    rows = [["Model", "Frauds stopped", "Good stopped", "MCC", "Average precision (95%)", "Saving", "µs"]]
+    for name, figures in report.models.items():
+        precision = figures.metrics["average_precision"]
+        rows.append(
+            [
+                name,
+                f"{figures.confusion.true_positives:,} of {figures.frauds:,}",
+                f"{figures.confusion.false_positives:,}",
+                f"{figures.metrics['mcc'].value:.3f}",
+                f"{precision.value:.3f} ({precision.low:.3f} to {precision.high:.3f})",
+                share(figures.saved_share),
+                f"{figures.single_row_microseconds:,.0f}",
+            ]
+        )
+    paragraphs = [*(f"Warning: {warning}" for warning in report.warnings), headline(report), aligned(rows)]
+    if report.comparisons:
+        paragraphs.append(f"{advice(report)} {differences(report)}")
+    paragraphs.append(" ".join(["Operating points:", report.operating_points.method, *report.operating_points.notes]))
+    if points := report.operating_points.points:
+        cells = [{"Goal": point.goal, "Settings": settings(point.costs)} | point_cells(point) for point in points]
+        paragraphs.append(aligned([list(cells[0]), *(list(row.values()) for row in cells)]))
+    return "\n\n".join(paragraphs)
