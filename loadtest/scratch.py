@@ -22,8 +22,10 @@ class ScratchService(NamedTuple):
 
     def memory(self) -> str:
         supervisor = psutil.Process(self.pid)
-        own, *workers = (f"{each.memory_info().rss / 1e6:.1f}" for each in [supervisor, *supervisor.children()])
-        return f"workers {', '.join(workers)} MB, supervisor {own} MB (resident)"
+        # The drift monitor starts later than the workers, and at a lower priority.
+        parts = [("monitor" if each.nice() > supervisor.nice() else "worker", each) for each in supervisor.children()]
+        parts.append(("supervisor", supervisor))
+        return ", ".join(f"{name} {each.memory_info().rss / 1e6:.1f} MB" for name, each in parts) + " (resident)"
 
 
 @contextmanager
