@@ -1,5 +1,122 @@
 """Commands that keep a model up to date."""
 
+import time
+from pathlib import Path
+from typing import Annotated
+
 import typer
 
+from fraudgate.cli.options import Seed, working
+from fraudgate.errors import SettingsError, Unavailable
+
 commands = typer.Typer()
+StorePath = Annotated[
+    Path | None, typer.Option("--model", metavar="STORE", help="A model store. Default: FRAUDGATE_MODEL.")
+]
+
+
+@commands.command()
+def learn(
+    model: StorePath = None,
+    every: Annotated[str | None, typer.Option(metavar="SPAN", help="Go on for good, such as every 6h.")] = None,
+    promote: Annotated[bool, typer.Option("--promote", help="Promote each challenger that passes the test.")] = False,
+    models: Annotated[str | None, typer.Option(metavar="LIST", help="Default: xgboost, and dqn if installed.")] = None,
+    window: Annotated[str, typer.Option(metavar="SPAN", help="How far back to learn from.")] = "60d",
+    trial: Annotated[str, typer.Option(metavar="SPAN", help="The newest labels, kept back for the test.")] = "3d",
+    afresh: Annotated[bool, typer.Option("--afresh", help="Start the DQN anew, and take every label as new.")] = False,
+    seed: Seed = 0,
+) -> None:
+    """Learn from the ledger's new labels, and write a challenger to the model store."""
+    from fraudgate.ledger import Ledger
+    from fraudgate.settings import Settings
+    from fraudgate.store import Overtaken, Store
+
+    pause = None if every is None else _seconds("--every", every)
+    window_seconds, trial_seconds = _seconds("--window", window), _seconds("--trial", trial)
+    settings = Settings.load(model=model)
+    store = Store.open(settings.model)
+    with store.learning(), Ledger.open(settings, create=False) as ledger:
+        from fraudgate_training.learning.learner import Learner
+
+        while True:
+            started = time.time()
+            try:
+                with working("Learning") as progress:
+                    learner = Learner(
+                        store=store,
+                        ledger=ledger,
+                        # Costs may have changed since the last round, and the service with them.
+                        settings=Settings.load(model=model),
+                        models=(models or "").lower().replace(",", " ").split(),
+                        window_seconds=window_seconds,
+                        trial_seconds=trial_seconds,
+                        seed=seed,
+                        on_step=progress.step,
+                        advance=progress.advance,
+                    )
+                    typer.echo(learner.learn(started, afresh=afresh).account)
+                    afresh = False
+                    if promote and (tested := learner.promote(started)):
+                        typer.echo(f"{tested} {'Promoted' if tested.passed else 'Not promoted'}.")
+            except (Unavailable, Overtaken) as error:
+                if pause is None:
+                    raise
+                typer.echo(f"{error} The next round will try again.", err=True)
+            if pause is None:
+                return
+            time.sleep(max(started + pause - time.time(), 0))
+
+
+@commands.command()
+def promote(
+    bundle: Annotated[Path | None, typer.Argument(metavar="[BUNDLE]", help="Default: the store's challenger.")] = None,
+    model: StorePath = None,
+    force: Annotated[bool, typer.Option("--force", help="Without the test. The record says so.")] = False,
+) -> None:
+    """Make a challenger the current bundle, if it costs less on later payments. In a new folder, start a store."""
+    from fraudgate.bundle import Bundle
+    from fraudgate.ledger import Ledger
+    from fraudgate.monitoring.promotion import promote_if_better, servable
+    from fraudgate.settings import Settings
+    from fraudgate.store import Store, StoreError
+
+    settings = Settings.load(model=model)
+    store = Store.open(settings.model, create=bundle is not None)
+    if (folder := bundle or store.challenger) is None:
+        raise StoreError(f"{store.path} has no challenger. Run `fraudgate learn`, or name a bundle.")
+    challenger, current = Bundle.read(folder), store.current
+    if force or current is None:
+        servable(challenger, settings)
+        store.promote(challenger, over=current)
+    else:
+        with Ledger.open(settings, create=False) as ledger, working("Testing the challenger") as progress:
+            trial = promote_if_better(store, challenger, ledger, settings, now=time.time(), advance=progress.advance)
+        if not trial.passed:
+            raise StoreError(f"Bundle {challenger.version} was not promoted. {trial}")
+        typer.echo(trial)
+    typer.echo(f"Bundle {challenger.version} is now the current one of {store.path}.")
+
+
+@commands.command()
+def rollback(model: StorePath = None) -> None:
+    """Go back to the bundle from before the latest promotion. Repeat it to go further back."""
+    from fraudgate.monitoring.promotion import servable
+    from fraudgate.settings import Settings
+    from fraudgate.store import Store
+
+    settings = Settings.load(model=model)
+    store = Store.open(settings.model)
+    move = store.rollback(lambda bundle: servable(bundle, settings))
+    typer.echo(f"Bundle {move.after} is the current one of {store.path} again, in place of {move.before}.")
+
+
+def _seconds(option: str, text: str) -> float:
+    from fraudgate import values
+
+    try:
+        seconds = values.duration(text)
+    except ValueError as error:
+        raise SettingsError(f"{option} {error}.") from None
+    if not 0 < seconds <= 3650 * values.SECONDS_IN["d"]:
+        raise SettingsError(f"{option} must be above zero, and at most 3650d.")
+    return seconds

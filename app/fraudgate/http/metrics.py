@@ -18,6 +18,7 @@ from fraudgate.arrays import Floats
 from fraudgate.costs import DECISIONS
 from fraudgate.gate import Tally
 from fraudgate.monitoring import Board
+from fraudgate.monitoring.exposition import families_of
 from fraudgate.scorer import Scorer
 
 ROUTES = (
@@ -155,7 +156,8 @@ class Metrics:
 
     def exposition(self, gauges: Iterable[Metric]) -> bytes:
         totals = self.totals()
-        return generate_latest(_Snapshot([*(family.family(totals) for family in self._families), *gauges]))
+        counted = [family.family(totals) for family in self._families]
+        return generate_latest(_Snapshot([*counted, *gauges, *families_of(self.board.latest())]))
 
 
 class _Snapshot(Collector):

@@ -18,9 +18,14 @@ from fraudgate.http import worker
 from fraudgate.http.access import is_loopback
 from fraudgate.http.metrics import Metrics
 from fraudgate.http.worker import Release
+from fraudgate.monitoring import Figures
 from fraudgate.settings import ENV_FILE, Settings, masked_names
 
 _TICK_SECONDS = 0.5
+_MONITOR = 0
+"""The place of the child that measures drift and scores the shadow. Workers have the places from 1."""
+_MONITOR_NICENESS = 10
+"""Not the lowest priority, since it holds a SQLite ledger's lock for a moment when it records the shadow."""
 _STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
 
 
@@ -87,6 +92,8 @@ class Supervisor:
                 "review_never_wins",
                 "A review can never win: C_REVIEW is at least C_FN * C_FP / (C_FN + C_FP).",
             )
+        if settings.shadow and not _is_monitored(settings):
+            logs.warning("shadow_off", "FRAUDGATE_SHADOW needs a ledger, and FRAUDGATE_MONITOR_SECONDS above 0.")
         return settings
 
     def _verified(self, settings: Settings) -> Release:
@@ -110,8 +117,10 @@ class Supervisor:
         )
 
     def _supervise(self) -> None:
+        self._dismiss_monitor()
         while True:
             self._fill_places()
+            self._keep_monitor()
             sentinels = [each.process.sentinel for each in self._workers.values() if each.process.is_alive()]
             received = (
                 self._signals.recv(64) if self._signals in wait([self._signals, *sentinels], _TICK_SECONDS) else b""
@@ -140,6 +149,7 @@ class Supervisor:
             with suppress(OSError, ValueError):
                 self._folder = Path() if isinstance(error, Unavailable) else locate(self._release.settings.model)
             return
+        self._dismiss_monitor()
         for each in self._workers.values():
             with suppress(OSError):
                 each.pipe.send(self._release)
@@ -155,11 +165,33 @@ class Supervisor:
                 logs.warning("worker_died", "A worker died, and is being replaced.", exit_code=current.process.exitcode)
                 self._metrics.restarts.add()
                 current.pipe.close()
-            theirs, ours = multiprocessing.Pipe(duplex=False)
-            process = multiprocessing.get_context("fork").Process(target=self._be_worker, args=(place, theirs, ours))
-            process.start()
-            theirs.close()
-            self._workers[place] = _Worker(process, ours, time.monotonic())
+            self._fork(place)
+
+    def _keep_monitor(self) -> None:
+        if _MONITOR in self._workers and not self._workers[_MONITOR].process.is_alive():
+            logs.warning("monitor_died", "The monitor died, and is being replaced.")
+            self._dismiss_monitor()
+            self._monitor_due = time.monotonic() + self._release.settings.monitor_seconds
+        due = _MONITOR not in self._workers and time.monotonic() >= self._monitor_due
+        if due and _is_monitored(self._release.settings):
+            with suppress(OSError):  # Being short of memory for a monitor is no reason to stop serving.
+                self._fork(_MONITOR)
+
+    def _dismiss_monitor(self) -> None:
+        """It keeps nothing, so it is killed and never waited for. Without a shadow, the next one is in no hurry."""
+        if monitor := self._workers.pop(_MONITOR, None):
+            monitor.process.kill()
+            monitor.pipe.close()
+        self._metrics.board.post(Figures())
+        settings = self._release.settings
+        self._monitor_due = time.monotonic() + (0 if settings.shadow else settings.monitor_seconds)
+
+    def _fork(self, place: int) -> None:
+        theirs, ours = multiprocessing.Pipe(duplex=False)
+        process = multiprocessing.get_context("fork").Process(target=self._be_worker, args=(place, theirs, ours))
+        process.start()
+        theirs.close()
+        self._workers[place] = _Worker(process, ours, time.monotonic())
 
     def _be_worker(self, place: int, pipe: Connection, other_end: Connection) -> None:
         signal.set_wakeup_fd(-1)
@@ -168,6 +200,8 @@ class Supervisor:
         # Only the supervisor may hold the writing ends, or its death would go unnoticed.
         for inherited in [other_end, *(each.pipe for each in self._workers.values())]:
             inherited.close()
+        if place == _MONITOR:
+            self._be_monitor(pipe)
         self._metrics.write_to(place)
         try:
             worker.run(self._release, self._listener, self._metrics, pipe)
@@ -177,7 +211,18 @@ class Supervisor:
             os._exit(1)
         os._exit(0)  # Not waiting for a thread that a hung ledger has stuck.
 
+    def _be_monitor(self, supervisor: Connection) -> None:
+        os.nice(_MONITOR_NICENESS)
+        self._listener.close()
+        from fraudgate.monitoring.monitor import Monitor  # Start-up does not wait for this.
+
+        monitor = Monitor(*self._release, self._metrics.board)
+        while not supervisor.poll(monitor.tick()):
+            pass
+        os._exit(0)
+
     def _stop(self) -> None:
+        self._dismiss_monitor()
         logs.info("stopping", "Finishing the requests that were accepted.")
         for each in self._workers.values():
             each.process.terminate()
@@ -186,3 +231,7 @@ class Supervisor:
             each.process.join(max(deadline - time.monotonic(), 0))
             each.process.kill()
         logs.info("stopped", "Stopped.")
+
+
+def _is_monitored(settings: Settings) -> bool:
+    return settings.monitor_seconds > 0 and not settings.ledger_is_off

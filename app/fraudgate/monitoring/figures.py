@@ -39,6 +39,8 @@ class Outcomes(msgspec.Struct, frozen=True):
     expected_frauds: float
     cost: float
     expected_cost: float
+    cost_of_a_miss: float = 1.0
+    """For the average fraud. It turns a cost into a count, whose noise is known."""
 
 
 class Shadow(msgspec.Struct, frozen=True):

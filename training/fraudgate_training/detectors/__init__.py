@@ -7,8 +7,8 @@ from fraudgate.errors import SettingsError
 from fraudgate_training.detectors.base import Detector
 
 ENSEMBLE = "ensemble"
-_CLASSES = {"xgboost": "XGBoost", "extra_trees": "ExtraTrees", "gaussian": "Gaussian", "cnn": "CNN"}
-_NEED_TENSORFLOW = ("cnn",)
+_CLASSES = {"xgboost": "XGBoost", "extra_trees": "ExtraTrees", "gaussian": "Gaussian", "cnn": "CNN", "dqn": "DQN"}
+_NEED_TENSORFLOW = ("cnn", "dqn")
 NAMES = (*_CLASSES, ENSEMBLE)
 
 

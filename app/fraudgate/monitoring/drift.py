@@ -1,0 +1,67 @@
+"""How far recent payments and their scores have moved from a bundle's training data."""
+
+import msgspec
+import numpy as np
+
+from fraudgate.bundle import Bundle
+from fraudgate.features import features_of
+from fraudgate.history.recipe import DAY
+from fraudgate.ledger import Ledger
+from fraudgate.manifest import Distribution
+from fraudgate.monitoring.figures import Drift, InputDrift
+from fraudgate.monitoring.timeline import last_before, time_at
+
+FEWEST_PAYMENTS, MOST_PAYMENTS = 500, 1000
+"""By chance alone, 500 payments in ten bins give a PSI of about 0.02."""
+ANOMALOUS = 0.99
+_LEAST_SHARE = 1e-3
+_NEGLIGIBLE = 0.003
+"""Refitting a model reshuffles the probabilities below this, which decide nothing, so they share one bin."""
+
+
+class _Reply(msgspec.Struct):
+    anomaly_score: float
+
+
+def psi(expected: list[float], found: list[float]) -> float:
+    """The population stability index. A floor on each share keeps an empty bin from making it infinite.
+
+    >>> round(psi([0.5, 0.5], [0.8, 0.2]), 3)
+    0.416
+    """
+    before, after = np.maximum(expected, _LEAST_SHARE), np.maximum(found, _LEAST_SHARE)
+    return float((after - before) @ np.log(after / before))
+
+
+def measure_drift(ledger: Ledger, bundle: Bundle, model: str, newest: int) -> Drift | None:
+    """From an even sample of the day up to payment `newest`, so that every hour has its usual weight."""
+    after = min(last_before(ledger, time_at(ledger, newest) - DAY, newest), max(newest - MOST_PAYMENTS, 0))
+    sample = np.unique(np.linspace(after + 1, newest, MOST_PAYMENTS).astype(np.int64)).tolist()
+    sql = "SELECT policy, probability, features, reply FROM payments WHERE seq IN (*) AND reply IS NOT NULL"
+    rows = [
+        row
+        for policy, *row in ledger.connection.among(sql, sample)
+        if (ledger.policy(policy).bundle, ledger.policy(policy).model) == (bundle.digest, model)
+    ]
+    if len(rows) < FEWEST_PAYMENTS:
+        return None
+    probabilities, features, replies = zip(*rows, strict=True)
+    matrix = np.frombuffer(b"".join(features), "<f4").reshape(len(rows), -1)
+    inputs = []
+    for feature, reference, column in zip(features_of(bundle.schema), bundle.manifest.features, matrix.T, strict=True):
+        # Any one day differs from a whole training period in these.
+        if feature.kind not in ("hour", "weekday"):
+            found = Distribution.of(column, reference.distribution.edges)
+            moved = psi(reference.distribution.shares, found.shares)
+            inputs.append(InputDrift(feature.name, moved, feature.kind == "history"))
+    scores = bundle.manifest.models[model].scores
+    low = int(np.searchsorted(scores.edges, _NEGLIGIBLE))
+    found = Distribution.of(np.array(probabilities), scores.edges[low:])
+    anomalies = [msgspec.json.decode(reply, type=_Reply).anomaly_score > ANOMALOUS for reply in replies]
+    return Drift(
+        model_version=bundle.version,
+        payments=len(rows),
+        score_psi=psi([sum(scores.shares[: low + 1]), *scores.shares[low + 1 :]], found.shares),
+        anomaly_rate=sum(anomalies) / len(rows),
+        inputs=sorted(inputs, key=lambda each: -each.psi),
+    )

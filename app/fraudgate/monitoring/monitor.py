@@ -1,0 +1,116 @@
+"""The monitor: one low-priority process beside the workers, which reads the ledger and posts figures."""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from fraudgate import logs
+from fraudgate.bundle import Bundle
+from fraudgate.errors import FraudgateError, Unavailable
+from fraudgate.ledger import Ledger
+from fraudgate.monitoring.alarms import alarms
+from fraudgate.monitoring.drift import measure_drift
+from fraudgate.monitoring.figures import Board, Figures, Shadow
+from fraudgate.monitoring.shadow import Follower, shadow_scorer
+from fraudgate.monitoring.timeline import time_at
+from fraudgate.settings import Settings
+from fraudgate.store import locate_challenger
+
+SHADOW_SECONDS = 1.0
+_SHADOW_SHARE = 0.05
+"""Of the time on the clock. A busy machine makes each step take longer, and so makes steps rarer."""
+_INTERVALS_PER_OUTCOMES = 10
+_MARKS = "SELECT (SELECT MAX(seq) FROM payments), (SELECT MAX(seq) FROM labels), (SELECT MIN(seq) FROM payments)"
+
+
+class Monitor:
+    """For one release. After a reload, the supervisor starts another."""
+
+    def __init__(self, settings: Settings, bundle: Bundle, board: Board) -> None:
+        self._settings, self._bundle, self._board, self._figures = settings, bundle, board, Figures()
+        self._ledger: Ledger | None = None
+        self._follower: Follower | None = None
+        self._shadow_folder: Path | None = None
+        self._shadow_problem: str | None = None
+        self._drift_due = self._outcomes_due = 0.0
+        self._drift_through = 0
+
+    def tick(self) -> float:
+        """Do what is due, and return the seconds until the next call."""
+        pause = self._settings.monitor_seconds
+        with _logging_failure():
+            ledger = self._ledger = self._ledger or Ledger.open(self._settings, create=False)
+            newest, labels, oldest = (mark or 0 for mark in ledger.connection.execute(_MARKS)[0])
+            if self._settings.shadow:
+                started = time.monotonic()
+                self._follow(ledger, self._settings.shadow, newest)
+                pause = max(min(pause, SHADOW_SECONDS), (time.monotonic() - started) / _SHADOW_SHARE)
+            if time.monotonic() >= self._drift_due:
+                self._drift_due = time.monotonic() + self._settings.monitor_seconds
+                self._measure(ledger, newest, oldest, labelled=bool(labels))
+            self._post()
+        return min(pause, max(self._settings.monitor_seconds, SHADOW_SECONDS))
+
+    def _measure(self, ledger: Ledger, newest: int, oldest: int, *, labelled: bool) -> None:
+        settings, bundle, now = self._settings, self._bundle, time.time()
+        if newest != self._drift_through:
+            drift = measure_drift(ledger, bundle, settings.scorer or bundle.manifest.default_model, newest)
+            self._figures, self._drift_through = replace(self._figures, drift=drift), newest
+        maturity = bundle.schema.label_maturity_seconds
+        if time.monotonic() >= self._outcomes_due and newest and (labelled or time_at(ledger, oldest) < now - maturity):
+            from fraudgate.monitoring.results import settled_decisions, summarise  # Polars loads only when needed.
+
+            self._outcomes_due = time.monotonic() + _INTERVALS_PER_OUTCOMES * settings.monitor_seconds
+            settled = settled_decisions(ledger, newest, maturity=maturity, now=now)
+            outcomes = None if settled is None else summarise(settled, settings.costs)
+            self._figures = replace(self._figures, outcomes=outcomes)
+            if outcomes and settled is not None and self._follower:
+                self._follower.compare(settled)
+        self._figures = replace(self._figures, measured_at=now)
+
+    def _follow(self, ledger: Ledger, path: Path, newest: int) -> None:
+        """A shadow that fails is reported, and takes nothing else with it."""
+        try:
+            if (folder := locate_challenger(path)) != self._shadow_folder:
+                after = self._follower.after if self._follower else newest
+                self._follower = None
+                if folder:
+                    scorer = shadow_scorer(folder, self._bundle.schema, self._settings.costs)
+                    self._follower = Follower(ledger, scorer, after)
+                    logs.info("shadow_loaded", "Scoring a shadow.", shadow_version=scorer.bundle.version)
+                self._shadow_folder = folder
+            if self._follower:
+                self._follower.step(newest)
+            self._shadow_problem = None if folder else f"{path} has no challenger yet."
+        except Unavailable:
+            raise
+        except Exception as error:
+            known = isinstance(error, FraudgateError | OSError)
+            problem = str(error) if known else f"The shadow failed ({type(error).__name__})."
+            if problem != self._shadow_problem:
+                logs.error("shadow_failed", problem, None if known else error)
+            self._shadow_problem = problem
+
+    def _post(self) -> None:
+        figures, shadow = self._figures, None
+        if self._settings.shadow:
+            shadow = replace(self._follower.figures if self._follower else Shadow(), problem=self._shadow_problem)
+        raised = alarms(figures.drift, figures.outcomes)
+        if new := [name for name in raised if name not in figures.alarms]:
+            logs.warning("drift_alarm", f"Drift alarm: {', '.join(new)}.", alarms=raised)
+        self._figures = replace(figures, shadow=shadow, alarms=raised)
+        self._board.post(self._figures)
+
+
+@contextmanager
+def _logging_failure() -> Iterator[None]:
+    try:
+        yield
+    except Unavailable:
+        pass  # The workers report the ledger's state, and `measured_at` shows that the figures are old.
+    except Exception as error:
+        known = isinstance(error, FraudgateError)
+        logs.error("monitor_failed", str(error) if known else "The monitor failed.", None if known else error)

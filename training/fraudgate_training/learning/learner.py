@@ -1,0 +1,142 @@
+"""One round of learning: read the settled window, refit the trees, update the DQN and write a challenger."""
+
+import zlib
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from fraudgate.arrays import Flags
+from fraudgate.bundle import Bundle
+from fraudgate.history.recipe import DAY
+from fraudgate.ledger import Ledger
+from fraudgate.ledger.outcomes import newest_seq
+from fraudgate.monitoring.promotion import Trial, promote_if_better
+from fraudgate.monitoring.window import Window, lots, read_window, settled
+from fraudgate.schema import Schema
+from fraudgate.settings import Settings
+from fraudgate.store import Store
+from fraudgate_training import detectors, pipeline
+from fraudgate_training.card import MODEL_CARD, model_card
+from fraudgate_training.dataset import FEWEST_OF_A_CLASS, Dataset, drawn_labels
+from fraudgate_training.learning.bookmark import Bookmark, read_knowledge, write_knowledge
+from fraudgate_training.splits import Fold, Split
+
+DEFAULT_MODELS = ("xgboost", "dqn")
+_HELD_OUT = 0.25
+_MOST_FOR_TRIAL = 0.25
+
+
+class Round(NamedTuple):
+    challenger: Bundle | None
+    new_labels: int
+    account: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Learner:
+    store: Store
+    ledger: Ledger
+    settings: Settings
+    models: Sequence[str] = ()
+    window_seconds: float = 60 * DAY
+    trial_seconds: float = 3 * DAY
+    """The newest settled payments are kept back for this long, so that a challenger can be tested at once."""
+    seed: int = 0
+    on_step: Callable[[str], None] = lambda step: None
+    advance: Callable[[int], None] = lambda rows: None
+
+    def learn(self, now: float, *, afresh: bool = False) -> Round:
+        """Nothing changes on disk until the challenger is whole, so a round that is cut short is simply run again."""
+        manifest, previous = Bundle.read(self.store.current).manifest, self.store.challenger
+        blank = Bookmark(self.ledger.hasher.fingerprint, [feature.name for feature in manifest.features])
+        before = blank if afresh else blank.read(previous)
+        window, after = self._read(manifest.input_schema, before, now)
+        fresh = before.unread(self.ledger, window)
+        if len(window) and not fresh.any():
+            return Round(None, 0, "No label has settled or changed since the last challenger.")
+        dataset = Dataset(
+            manifest.input_schema, window.payments, window.history, drawn_labels(window.labels, self.seed)
+        )
+        folds = _split(dataset.schema, window)
+        if any(
+            np.bincount(dataset.labels[rows].astype(int), minlength=2).min() < FEWEST_OF_A_CLASS
+            for rows in folds.folds[0]
+        ):
+            account = (
+                f"Too few to learn from: {len(window):,} payments with {window.labels.sum():,.0f} frauds have settled "
+                f"labels. An unreported approval settles after {dataset.schema.label_maturity_seconds / DAY:g} days."
+            )
+            return Round(None, 0, account)
+        training = self._train(dataset, folds, fresh, None if before is blank else previous)
+        # A schema without a time has no period of its own, and promotion needs one to tell which payments are later.
+        manifest = training.bundle.manifest
+        about = manifest.training.model_copy(update={"period": (float(window.times[0]), after.until)})
+        bundle = Bundle.of(manifest.model_copy(update={"training": about}), training.bundle.files)
+
+        def fill(folder: Path) -> None:
+            bundle.write(folder)
+            (folder / MODEL_CARD).write_text(model_card(replace(training, bundle=bundle)), encoding="utf-8")
+            after.write(folder)
+            if "dqn" in training.candidates:
+                write_knowledge(folder, training.candidates["dqn"].fitted.knowledge)  # type: ignore[attr-defined]
+
+        self.store.propose(bundle.version, fill)
+        account = (
+            f"Wrote challenger {bundle.version} ({bundle.manifest.default_model}) from {len(window):,} payments with "
+            f"{about.frauds:,} frauds; {fresh.sum():,} labels were new."
+        )
+        return Round(bundle, int(fresh.sum()), account)
+
+    def promote(self, now: float) -> Trial | None:
+        """Test the store's challenger, unless it has served before: a rollback must not be undone by a timer."""
+        folder = self.store.challenger
+        if folder is None or folder.name in {move.after for move in self.store.moves()}:
+            return None
+        self.on_step("Testing the challenger")
+        return promote_if_better(self.store, Bundle.read(folder), self.ledger, self.settings, now=now)
+
+    def _read(self, schema: Schema, before: Bookmark, now: float) -> tuple[Window, Bookmark]:
+        self.on_step("Reading the ledger")
+        payment, label = newest_seq(self.ledger), self.ledger.connection.value("SELECT MAX(seq) FROM labels") or 0
+        chosen = settled(self.ledger, through=payment, now=now, span=self.window_seconds + self.trial_seconds)
+        window = read_window(self.ledger, schema, chosen, self.advance)
+        until = before.until
+        if len(window):
+            until = max(until, window.times[-1] - self.trial_seconds, np.quantile(window.times, 1 - _MOST_FOR_TRIAL))
+        after = Bookmark(before.ledger, before.features, payment, label, float(until))
+        # A label that came in during the read belongs to the next round.
+        return window.take(((window.times <= until) & ~after.relabelled(self.ledger, window)).nonzero()[0]), after
+
+    def _train(self, dataset: Dataset, folds: Split, fresh: Flags, previous: Path | None) -> pipeline.Training:
+        names = [*(self.models or [name for name in DEFAULT_MODELS if name in detectors.installed()])]
+        if (scorer := self.settings.scorer) and scorer not in names:
+            names += ["xgboost", "extra_trees", scorer] if scorer == detectors.ENSEMBLE else [scorer]
+        chosen, ensemble = pipeline.choose(names)
+        for at, detector in enumerate(chosen):
+            if detector.name == "dqn":
+                from fraudgate_training.detectors.dqn import DQN  # TensorFlow is an extra.
+
+                start = read_knowledge(previous) if previous else None
+                unlearnt = fresh[folds.folds[0].fitting] if start else None
+                chosen[at] = DQN(costs=self.settings.costs, start=start, fresh=unlearnt)
+        return pipeline.train(dataset, chosen, ensemble=ensemble, seed=self.seed, on_step=self.on_step, folds=folds)
+
+
+def _split(schema: Schema, window: Window) -> Split:
+    """The same payments are held out in every round, or the DQN would be calibrated on rows that it remembers.
+
+    They span the window, so that calibration sees the newest fraud too. One card's payments stay together.
+    """
+    numbers, unit = window.seqs, "payments"
+    if schema.entities:
+        name, columns = next(iter(schema.entities.items()))
+        codes, found = window.payments.texts[columns[0]]
+        owners = np.array([zlib.crc32(value.encode()) if value else -1 for value in found], np.int64)[codes]
+        numbers, unit = np.where(owners < 0, window.seqs, owners), f"each {name}'s payments together"
+    # Thinning keeps the lowest lots, so it is the lower digits that choose here.
+    held_out = lots(numbers) * 4096 % 1 < _HELD_OUT
+    fold = Fold((~held_out).nonzero()[0], held_out.nonzero()[0])
+    return Split([fold], f"a fixed quarter of the window, taking {unit}" if schema.entities else "a fixed quarter")
