@@ -56,7 +56,7 @@ class LoadTest:
             raise SettingsError("One clock plans the whole run. For more load, start several runs side by side.")
         if not (options.rate and options.run_time and options.num_users > 0):
             raise SettingsError("--rate, --run-time and --users must be more than 0.")
-        self._environment, self._options = environment, options
+        self._environment, self._options, self._cleanup = environment, options, cleanup
         self._run = Run(rate=options.rate, seconds=options.run_time)
         options.run_time = None  # Locust's own limit would start too soon, and drop the last replies.
         transactions = read_transactions(Path(options.bodies))
@@ -127,6 +127,7 @@ class LoadTest:
 
     def judge(self, **_: Any) -> None:
         self._note_memory("at end")
+        self._cleanup.close()  # Waiting for it at exit would wake Locust's CSV writer after its files are closed.
         missed = self._run.misses(p99_ms=self._options.p99_ms, error_percent=self._options.error_percent)
         self._report = [*self._run.summary(), *self._report, f"FAILED: {'; '.join(missed)}." if missed else "PASSED"]
         self._environment.process_exit_code = 1 if missed else 0
