@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from fraudgate.cli.options import Data, ModelPath, Seed, working
-from fraudgate.cli.whatif import _share as share
+from fraudgate.cli.whatif import read_share as share
 from fraudgate.errors import SettingsError
 
 commands = typer.Typer()

@@ -27,7 +27,7 @@ class Estimate(msgspec.Struct, frozen=True):
 
     @classmethod
     def of(cls, value: float, resampled: Floats) -> Self:
-        return cls(float(value), *np.quantile(resampled, [0.025, 0.975]).tolist())
+        return cls(float(value), *np.quantile(resampled, [0.025, 0.975], method="nearest").tolist())
 
 
 def _ratio(top: Any, bottom: Any) -> Any:
@@ -137,12 +137,22 @@ def _ranking_figures(cells: Floats) -> dict[str, Any]:
 
 
 def total(values: Floats, seed: int = 0) -> Estimate:
-    """The sum of a value for each row, such as a saving. Rows that agree to two figures resample as one cell."""
-    present = values[values != 0]
-    units = 10.0 ** (np.floor(np.log10(np.abs(present))) - 1)
-    _, cells, counts = np.unique(np.round(present / units) * units, return_inverse=True, return_counts=True)
-    means = np.r_[np.bincount(cells, present) / counts, 0.0]
-    return Estimate.of(values.sum(), _resampled(np.r_[counts, len(values) - len(present)], seed) @ means)
+    """The sum of a value for each row, such as a saving."""
+    return Estimate.of(values.sum(), _resampled_sums(values, np.zeros(len(values)), seed)[0])
+
+
+def ratio_of_totals(values: Floats, bases: Floats, seed: int = 0) -> Estimate:
+    return Estimate.of(_ratio(values.sum(), bases.sum()), _ratio(*_resampled_sums(values, bases, seed)))
+
+
+def _resampled_sums(first: Floats, second: Floats, seed: int) -> list[Floats]:
+    """Rows whose values agree to within a tenth or so share a cell, at their mean."""
+    rows = ((first != 0) | (second != 0)).nonzero()[0]
+    pairs = np.c_[first[rows], second[rows]]
+    keys = np.sign(pairs) * np.round(8 * np.log2(np.abs(pairs), where=pairs != 0, out=np.zeros_like(pairs)) + 1e4)
+    _, cells, counts = np.unique(keys @ [1e6, 1], return_inverse=True, return_counts=True)
+    drawn = _resampled(np.r_[counts, len(first) - len(rows)], seed)[:, :-1]
+    return [drawn @ (np.bincount(cells, column) / counts) for column in pairs.T]
 
 
 class McNemar(NamedTuple):

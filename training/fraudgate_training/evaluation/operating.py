@@ -74,7 +74,9 @@ def operating_points(sample: Sample, model: str, costs: Costs, limits: Limits) -
         notes.append("A limit on alerts per day needs payments with times, or `fraudgate evaluate --days`.")
     chosen = {"Costs in force": costs, "Least cost": _least_cost(validation, costs)}
     for goal, budget in budgets.items():
-        if found := costs_for(validation, costs, budget):
+        if (budget.alerts_per_day or 0) * (validation.days or 0) >= len(validation):
+            notes.append(f"{goal} is no limit, as there are fewer payments than that.")
+        elif found := costs_for(validation, costs, budget):
             chosen[goal] = found
         else:
             notes.append(f"{goal}: no costs keep to that.")

@@ -6,18 +6,29 @@ from typing import NamedTuple
 
 import msgspec
 import numpy as np
+from scipy.special import expit
 from scipy.stats import beta
 
 from fraudgate.arrays import Flags, Floats, Ints, Matrix
 from fraudgate.costs import APPROVE, REVIEW, Costs
 from fraudgate.models import Model
 from fraudgate_training.dataset import Dataset
-from fraudgate_training.evaluation.metrics import Confusion, Estimate, McNemar, Ranking, card_precision, holm, total
+from fraudgate_training.evaluation.metrics import (
+    Confusion,
+    Estimate,
+    McNemar,
+    Ranking,
+    card_precision,
+    holm,
+    ratio_of_totals,
+    total,
+)
 from fraudgate_training.evaluation.sample import Sample
 
 _CURVE_POINTS = 120
 _RELIABILITY_EDGES = [1e-4, 3e-4, 1e-3, 3e-3, 0.01, 0.03, 0.1, 0.3, 0.6, 0.9]
-_THRESHOLDS = np.geomspace(1e-5, 1, 101)
+_THRESHOLDS = np.r_[expit(np.linspace(-11.6, 5, 119)), 1]
+_FEWEST_EXPECTED = 3
 _CARD_NAMES = ("card", "customer", "account")
 _TIMING_SECONDS = 0.02
 
@@ -26,6 +37,7 @@ class Band(msgspec.Struct, frozen=True):
     """Payments with like probabilities, and how many of them were frauds."""
 
     payments: int
+    frauds: int
     predicted: float
     observed: Estimate
 
@@ -47,16 +59,13 @@ class Performance(msgspec.Struct, frozen=True):
     cost: float
     cost_of_approving_all: float
     saving: Estimate
+    saved_share: Estimate
     card_precision: CardPrecision | None
     single_row_microseconds: float
     batch_row_microseconds: float
     curve: dict[str, list[float]]
     cost_curve: dict[str, list[float]]
     reliability: list[Band]
-
-    @property
-    def saved_share(self) -> float:
-        return self.saving.value / self.cost_of_approving_all
 
 
 class Comparison(msgspec.Struct, frozen=True):
@@ -92,6 +101,7 @@ def performance(
     labels, probabilities, scores = dataset.labels[rows], sample.probabilities[model][rows], sample.scores[model][rows]
     confusion, ranking = Confusion.of(labels, outcome.decisions[rows] != APPROVE), Ranking(labels, scores)
     missed, refused = costs.of_mistakes(dataset.payments.amounts[rows])
+    saved = missed * labels - outcome.incurred[rows]
     matrix = dataset.take(rows.nonzero()[0][:1024]).matrix(sample.bundle.manifest.encoder())
     graph = Model(sample.bundle, model, explaining=False)
     single = _microseconds_per_row(graph, matrix, 1)
@@ -104,10 +114,11 @@ def performance(
         metrics=confusion.estimates(seed) | ranking.estimates(seed),
         cost=float(outcome.incurred[rows].sum()),
         cost_of_approving_all=float((missed * labels).sum()),
-        saving=total(missed * labels - outcome.incurred[rows], seed),
+        saving=total(saved, seed),
+        saved_share=ratio_of_totals(saved, missed * labels, seed),
         card_precision=_card_precision(dataset, rows, sample.scores[model], cards_per_day),
         single_row_microseconds=single,
-        batch_row_microseconds=_microseconds_per_row(graph, matrix, 32 if single > 200 else 256),
+        batch_row_microseconds=_microseconds_per_row(graph, matrix, 8 if single > 100 else 256),
         curve={name: points.tolist() for name, points in ranking.curve(_CURVE_POINTS).items()},
         cost_curve=_cost_curve(probabilities, missed * labels, refused * (1 - labels)),
         reliability=_reliability(labels, probabilities),
@@ -133,14 +144,24 @@ def _cost_curve(probabilities: Floats, if_approved: Floats, if_declined: Floats)
 
 
 def _reliability(labels: Floats, probabilities: Floats) -> list[Band]:
-    """Bands widen tenfold, since even ones would put all but a few payments in the first. Clopper-Pearson intervals."""
-    bands = np.searchsorted(_RELIABILITY_EDGES, probabilities)
+    """Bands widen by steps of three, since even ones would put nearly every payment in the first.
+
+    One that expects too few frauds to judge joins the next. The intervals are Clopper and Pearson's.
+    """
+    narrow = np.searchsorted(_RELIABILITY_EDGES, probabilities)
+    joined, band, gathered = [], 0, 0.0
+    for each in np.bincount(narrow, probabilities):
+        joined.append(band)
+        gathered += each
+        if gathered >= _FEWEST_EXPECTED:
+            band, gathered = band + 1, 0.0
+    bands = np.minimum(joined, max(band - 1, 0))[narrow]
     counts, frauds, expected = (np.bincount(bands, weights) for weights in (None, labels, probabilities))
     lows = np.nan_to_num(beta.ppf(0.025, frauds, counts - frauds + 1), nan=0)
     highs = np.nan_to_num(beta.ppf(0.975, frauds + 1, counts - frauds), nan=1)
     columns = (column.tolist() for column in (counts, frauds, expected, lows, highs))
     return [
-        Band(count, predicted / count, Estimate(seen / count, low, high))
+        Band(count, int(seen), predicted / count, Estimate(seen / count, low, high))
         for count, seen, predicted, low, high in zip(*columns, strict=True)
         if count
     ]
@@ -163,12 +184,12 @@ def _card_precision(dataset: Dataset, rows: Flags, scores: Floats, k: int) -> Ca
 
 
 def _microseconds_per_row(model: Model, matrix: Matrix, batch: int) -> float:
-    """The median of some calls, which a busy machine disturbs least."""
+    """The lower quartile of some calls, which a busy machine disturbs least."""
     times: list[float] = []
     until = perf_counter() + _TIMING_SECONDS
-    while len(times) < 3 or perf_counter() < until:
+    while len(times) < 5 or perf_counter() < until:
         rows = matrix[len(times) * batch % len(matrix) :][:batch]
         started = perf_counter()
         model.probabilities(rows)
         times.append((perf_counter() - started) / len(rows))
-    return float(np.median(times)) * 1e6
+    return float(np.quantile(times, 0.25)) * 1e6

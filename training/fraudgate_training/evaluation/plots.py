@@ -13,9 +13,9 @@ from matplotlib.figure import Figure
 
 from fraudgate_training.evaluation.performance import Performance
 from fraudgate_training.evaluation.report import Report
-from fraudgate_training.evaluation.wording import money, share
+from fraudgate_training.evaluation.wording import share
 
-_PALETTE = ("#0b62b0", "#d55e00", "#009e73", "#b0589a", "#b38600", "#56b4e9")
+_PALETTE = ("#0b62b0", "#d55e00", "#009e73", "#b0589a", "#55595e", "#c99700")
 """After Okabe and Ito's colours, which colour-blind readers can tell apart."""
 _INK, _FAINT = "#1c2733", "#66727f"
 _STYLE: dict[Any, Any] = {
@@ -30,6 +30,7 @@ _STYLE: dict[Any, Any] = {
     "axes.axisbelow": True,
     "grid.color": "#e9edf1",
     "legend.frameon": False,
+    "xtick.major.pad": 6,
     **{f"{axis}tick.{key}": value for axis in "xy" for key, value in (("color", _FAINT), ("major.size", 0))},
 }
 
@@ -49,9 +50,10 @@ def plots(report: Report) -> dict[str, str]:
     }
     drawn = {}
     for name, paint in painters.items():
+        width = 11.8 if name.startswith("learning") else 5.6
         with matplotlib.rc_context(_STYLE | {"svg.hashsalt": name}):
-            figure, text = Figure(figsize=(5.6, 3.3)), io.StringIO()
-            paint(figure.add_axes((0.125, 0.15, 0.84, 0.82)), report)
+            figure, text = Figure(figsize=(width, 3.3)), io.StringIO()
+            paint(figure.add_axes((0.75 / width, 0.15, 1 - 0.95 / width, 0.82)), report)
             figure.savefig(
                 text, format="svg", transparent=True, metadata=dict.fromkeys(["Date", "Creator", "Format", "Type"])
             )
@@ -91,7 +93,7 @@ def _cost(axes: Axes, report: Report) -> None:
     for figures, style in _each(report):
         curve = figures.cost_curve
         axes.plot(curve["threshold"], np.fmin(np.array(curve["cost"]) / figures.cost_of_approving_all, 5), **style)
-    spent, top = 1 - report.deciding.saved_share, 1.2
+    spent, top = 1 - report.deciding.saved_share.value, 1.2
     left = max(min(report.threshold / 3, 1e-3), 1e-5)
     at = (max(report.threshold, left), min(spent, top))
     axes.axhline(1, color=_FAINT, lw=0.8, ls=":")
@@ -139,7 +141,7 @@ def _reliability(axes: Axes, report: Report) -> None:
     axes.plot([floor, 1], [floor, 1], color=_FAINT, lw=0.8, ls=":")
     for figures, style in _each(report):
         seen = [band for band in figures.reliability if band.observed.value]
-        style |= {"marker": "o", "ms": 5} if figures is report.deciding else {"alpha": 0.6, "marker": ".", "ms": 3}
+        style |= {"marker": "o", "ms": 5} if figures is report.deciding else {"alpha": 0.45, "marker": ".", "ms": 3}
         axes.plot([band.predicted for band in seen], [band.observed.value for band in seen], **style)
     axes.vlines(
         [max(band.predicted, floor * 1.2) for band in bands],
@@ -170,6 +172,6 @@ def _amounts(axes: Axes, report: Report) -> None:
             {"color": "#c3ccd6", "fill": True} if name == "legitimate" else {"color": "#c0362c", "lw": 1.8}
         )
         axes.stairs(100 * np.array(amounts.shares), edges, label=name, **style)
-    _decades(axes, "x", edges[0], edges[-1], "Amount", money)
+    _decades(axes, "x", edges[0], edges[-1], "Amount", "{:,.10g}".format)
     axes.set(ylabel="% of that kind of payment")
     axes.legend(loc="upper right")

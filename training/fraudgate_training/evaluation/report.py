@@ -98,7 +98,8 @@ def _warnings(sample: Sample, model: str, figures: Performance) -> list[str]:
             "their recorded probability, which favours the model that stopped them."
         )
     if figures.frauds < FEW_FRAUDS:
-        found.append(f"These figures rest on {figures.frauds} frauds. Go by the intervals, and measure again on more.")
+        frauds = f"{figures.frauds} fraud{'s' * (figures.frauds > 1)}"
+        found.append(f"These figures rest on {frauds}. Go by the intervals, and measure again on more.")
     seen, expected = figures.frauds, figures.expected_frauds
     if abs(seen - expected) > max(4 * np.sqrt(expected + 1), expected / 3):
         trained = sample.bundle.manifest.training

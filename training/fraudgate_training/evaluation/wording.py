@@ -1,5 +1,7 @@
 """A report in plain sentences, for the page and the terminal alike."""
 
+from collections.abc import Callable
+
 from fraudgate_training.evaluation.metrics import Estimate
 from fraudgate_training.evaluation.operating import OperatingPoint
 from fraudgate_training.evaluation.performance import Comparison
@@ -11,19 +13,23 @@ SIGNIFICANCE = 0.05
 
 def money(value: float) -> str:
     """In the unit of the costs, with decimals only where they matter."""
-    return f"{value + 0.0:,.0f}" if abs(value) >= 100 or value == round(value) else f"{value:.3g}"
+    if abs(value) >= 100 or abs(value - round(value)) <= 1e-9 * abs(value):
+        return f"{value + 0.0:,.0f}"
+    return f"{value:.2f}" if abs(value) >= 0.1 else f"{value:.2g}"
 
 
 def share(value: float) -> str:
     """
-    >>> share(0.00172), share(0.8531), share(1)
-    ('0.172%', '85.3%', '100%')
+    >>> share(0.00172), share(0.8531), share(0.9999), share(1)
+    ('0.172%', '85.3%', '99.99%', '100%')
     """
+    if 0.999 < value < 1:
+        return f"{100 - float(f'{100 - 100 * value:.1g}'):.10g}%"
     return f"{100 * value:,.0f}%" if abs(value) >= 1 else f"{float(f'{100 * value:.3g}'):g}%"
 
 
-def span(estimate: Estimate) -> str:
-    return f"{money(estimate.low)} to {money(estimate.high)}"
+def span(estimate: Estimate, text: Callable[[float], str] = money) -> str:
+    return f"{text(estimate.low)} to {text(estimate.high)}"
 
 
 def settings(costs: dict[str, float | None]) -> str:
@@ -32,13 +38,12 @@ def settings(costs: dict[str, float | None]) -> str:
 
 def headline(report: Report) -> str:
     figures = report.deciding
-    confusion, saving = figures.confusion, figures.saving
-    result = "saves" if saving.value >= 0 else "loses"
+    confusion, saved = figures.confusion, figures.saved_share
     return (
         f"At {settings(report.costs)}, {report.deciding_model} stops {confusion.true_positives:,} of "
         f"{figures.frauds:,} frauds and {confusion.false_positives:,} of {figures.payments - figures.frauds:,} good "
-        f"payments. Against approving everything, which costs {money(figures.cost_of_approving_all)}, it {result} "
-        f"{money(abs(saving.value))} (95% interval of the saving: {span(saving)})."
+        f"payments. Against approving everything, which costs {money(figures.cost_of_approving_all)}, it saves "
+        f"{money(figures.saving.value)}, or {share(saved.value)} (95% interval {span(saved, share)})."
     )
 
 
@@ -90,7 +95,7 @@ def point_cells(point: OperatingPoint) -> dict[str, str]:
         "Good declined": f"{result.good_declined:,.0f} ({wrongly})",
         "Cost": money(result.cost),
     }
-    return cells if point.alerts_per_day is None else cells | {"Alerts a day": money(point.alerts_per_day)}
+    return cells if point.alerts_per_day is None else cells | {"Alerts a day": f"{point.alerts_per_day:,.1f}"}
 
 
 def summary(report: Report) -> str:
@@ -104,7 +109,7 @@ def summary(report: Report) -> str:
                 f"{figures.confusion.false_positives:,}",
                 f"{figures.metrics['mcc'].value:.3f}",
                 f"{precision.value:.3f} ({precision.low:.3f} to {precision.high:.3f})",
-                share(figures.saved_share),
+                share(figures.saved_share.value),
                 f"{figures.single_row_microseconds:,.0f}",
             ]
         )

@@ -136,8 +136,12 @@ def cost_cells(labels: Floats, probabilities: Floats, false_negative: int) -> Ro
 
 def _cost_rows(hold_out: HoldOut, detector: Detector, versions: dict[str, Floats]) -> list[Row]:
     return [
-        {"Model": detector.name, "Scores": version, "Frauds expected": round(float(probabilities.sum()))}
-        | cost_cells(hold_out.test_labels, probabilities, 10)
-        | cost_cells(hold_out.test_labels, probabilities, 100)
+        {
+            "Model": detector.name,
+            "Scores": version,
+            "Frauds expected": round(float(probabilities.sum())),
+            **cost_cells(hold_out.test_labels, probabilities, 10),
+            **cost_cells(hold_out.test_labels, probabilities, 100),
+        }
         for version, probabilities in versions.items()
     ]

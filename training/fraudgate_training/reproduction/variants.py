@@ -15,8 +15,12 @@ _NO_FIGURES = "The paper's figures for this are in an appendix that we did not h
 
 def chronological(study: Study) -> list[Finding]:
     rows: list[Row] = [
-        {"Model": name, "Split": hold_out.name, "Test frauds": int(hold_out.test_labels.sum())}
-        | hold_out.measured(recipe(name))
+        {
+            "Model": name,
+            "Split": hold_out.name,
+            "Test frauds": int(hold_out.test_labels.sum()),
+            **hold_out.measured(recipe(name)),
+        }
         for hold_out in (HoldOut.stratified(study), HoldOut.chronological(study))
         for name in TREES
     ]
@@ -41,7 +45,7 @@ def cleaning(study: Study) -> list[Finding]:
         for method, cleaner in cleaners.items()
     }
     rows: list[Row] = [
-        {"Model": name, "Cleaning": method, "Rows fitted": sizes[method]} | hold_out.measured(recipe(name), cleaner)
+        {"Model": name, "Cleaning": method, "Rows fitted": sizes[method], **hold_out.measured(recipe(name), cleaner)}
         for name in TREES
         for method, cleaner in cleaners.items()
     ]
