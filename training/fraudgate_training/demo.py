@@ -2,7 +2,7 @@
 
 The story is told in simulated days that end today. A model is trained, a new kind of fraud begins, and a second
 model that has seen it runs as the shadow. Payments are then replayed faster than life, and their frauds are
-reported hours or days later.
+reported a few simulated hours later.
 """
 
 import heapq
@@ -30,29 +30,31 @@ from fraudgate.cli.options import Progress, working
 from fraudgate.errors import FraudgateError, SettingsError, Unavailable
 from fraudgate.history.recipe import DAY
 from fraudgate.ledger import Ledger, loading
+from fraudgate.monitoring.shadow import ROWS_PER_STEP
 from fraudgate.schema import SchemaFile
 from fraudgate_training import dataset, pipeline, simulation
 
 # Days of the story.
-FIRST_FITTED, NEW_PATTERN, SERVICE_STARTS, LIVE, TODAY, LAST = 14, 44, 54, 66, 90, 92
+NEW_PATTERN, SERVICE_STARTS, LIVE, TODAY, LAST = 40, 54, 60, 84, 86
+_DAYS_FITTED = 28
 SETTINGS = {
     "FRAUDGATE_MODEL": "model",
     "FRAUDGATE_SHADOW": "shadow",
-    "FRAUDGATE_MONITOR_SECONDS": "5",
+    "FRAUDGATE_MONITOR_SECONDS": "1",
     "C_FN": "100",
     "C_FP": "15",
     "C_REVIEW": "4",
 }
-_BATCH = 500
 Row = dict[str, Any]
 
 
 class Story:
     def __init__(self, cards: int) -> None:
         self._began = (time.time() // DAY - TODAY) * DAY
-        self._payments = simulation.simulate(
-            days=LAST, cards=cards, start=self._time_of(0), new_pattern_day=NEW_PATTERN, seed=1
-        )
+        made = simulation.simulate(days=LAST, cards=cards, start=self._time_of(0), new_pattern_day=NEW_PATTERN, seed=1)
+        # The console's examples use this name and the last day of training. It gives a trial some history to read.
+        is_example = (pl.col("card") == made["card"][0]) & (pl.col("time") < self._time_of(NEW_PATTERN))
+        self._payments = made.with_columns(card=pl.when(is_example).then(pl.lit("example-card")).otherwise("card"))
 
     def _time_of(self, day: int) -> str:
         return values.iso(self._began + day * DAY)
@@ -67,7 +69,7 @@ class Story:
         for name, last_day in (("model", NEW_PATTERN), ("shadow", SERVICE_STARTS)):
             progress.step(f"Training the {name}")
             simulation.write(self.between(0, last_day), data, schema)
-            rows = dataset.load(data, SchemaFile.read(schema), since=self._time_of(FIRST_FITTED))
+            rows = dataset.load(data, SchemaFile.read(schema), since=self._time_of(last_day - _DAYS_FITTED))
             pipeline.train(rows, pipeline.choose(["xgboost"])[0]).bundle.write(folder / name)
         progress.step("Loading the cards' past payments")
         with Ledger(folder / "fraudgate.db") as ledger:
@@ -86,17 +88,17 @@ class Acquirer:
     def close(self) -> None:
         self._connection.close()
 
-    def _post(self, path: str, body: object) -> None:
-        # Both routes are safe to repeat, which is what a real caller does on a 503 or a dropped connection.
+    def _call(self, path: str, body: object = None) -> Any:
+        # These routes are safe to repeat, which is what a real caller does on a 503 or a dropped connection.
         for _ in range(10):
             with suppress(OSError, http.client.HTTPException):
-                self._connection.request("POST", path, json.dumps(body).encode())
+                self._connection.request(*(("POST", path, json.dumps(body).encode()) if body else ("GET", path)))
                 reply = self._connection.getresponse()
-                content = reply.read()
+                content = json.loads(reply.read())
                 if reply.status == 200:
-                    return
+                    return content
                 if reply.status != 503:
-                    raise Unavailable(f"The service refused the demo's {path}: {json.loads(content)['message']}")
+                    raise Unavailable(f"The service refused the demo's {path}: {content['message']}")
             self.close()
             time.sleep(0.5)
         raise Unavailable("The service has stopped answering. Run the demo with --folder to keep its log.")
@@ -104,19 +106,34 @@ class Acquirer:
     def send(self, rows: list[Row]) -> None:
         payments = [{name: row[name] for name in row.keys() - {"is_fraud", "pattern"}} for row in rows]
         if len(rows) == 1:
-            self._post("/score", payments[0])
+            self._call("/score", payments[0])
         else:
-            self._post("/score/batch", {"transactions": payments})
+            self._call("/score/batch", {"transactions": payments})
         for row in rows:
             if row["is_fraud"]:
-                delay = self._random.uniform(0.1, 3) * DAY
+                # By the real clock a replayed approval is already mature, and so legitimate until it is reported.
+                delay = self._random.uniform(1, 4) * 3600
                 heapq.heappush(self._unreported, (_seconds(row) + delay, row["transaction_id"]))
         labels = []
         while self._unreported and self._unreported[0][0] <= _seconds(rows[-1]):
             reported_at, transaction_id = heapq.heappop(self._unreported)
             labels.append({"transaction_id": transaction_id, "is_fraud": True, "reported_at": values.iso(reported_at)})
         if labels:
-            self._post("/feedback", labels)
+            self._call("/feedback", labels)
+
+    def catch_up(self, payments: pl.DataFrame) -> None:
+        """In batches, no faster than the shadow follows: it skips a backlog, and would have nothing to compare."""
+        for at, batch in enumerate(payments.iter_slices(ROWS_PER_STEP)):
+            self._await_shadow(at * ROWS_PER_STEP)
+            self.send(batch.to_dicts())
+        self._await_shadow(payments.height)
+
+    def _await_shadow(self, payments: int) -> None:
+        for _ in range(100):
+            shadow = self._call("/admin/now")["monitoring"]["shadow"]
+            if shadow and shadow["scored"] + shadow["skipped"] >= payments:
+                return
+            time.sleep(0.05)
 
     def keep_sending(self, payments: pl.DataFrame, rate: float) -> None:
         """At random moments, `rate` a second on average, but never a payment from the future."""
@@ -164,7 +181,7 @@ def _serving(folder: Path, port: int) -> Iterator[int]:
 def demo(
     port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes any that is free.")] = 8000,
     rate: Annotated[float, typer.Option(min=0.1, max=1000, help="Payments a second.")] = 12,
-    cards: Annotated[int, typer.Option(min=150, max=20_000, help="More make better models, and a slower start.")] = 600,
+    cards: Annotated[int, typer.Option(min=150, max=20_000, help="More make better models, and a slower start.")] = 800,
     folder: Annotated[Path | None, typer.Option(metavar="DIR", help="A new folder, which is kept.")] = None,
 ) -> None:
     """Serve simulated cards and merchants, with live traffic and arriving labels, until Ctrl-C."""
@@ -181,8 +198,7 @@ def demo(
             pid = running.enter_context(_serving(folder, port))
             acquirer = running.enter_context(closing(Acquirer(port)))
             progress.step(f"Scoring {LIVE - SERVICE_STARTS} days of payments")
-            for batch in story.between(SERVICE_STARTS, LIVE).iter_slices(_BATCH):
-                acquirer.send(batch.to_dicts())
+            acquirer.catch_up(story.between(SERVICE_STARTS, LIVE))
         typer.echo(
             f"\nThe console is at http://127.0.0.1:{port}/\n\n"
             f"To apply other costs, edit {folder / '.env'} and run: kill -HUP {pid}\nPress Ctrl-C to stop."

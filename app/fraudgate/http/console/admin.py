@@ -16,6 +16,7 @@ from fraudgate.http.service import Service
 from fraudgate.ledger.decisions import find_decision
 from fraudgate.ledger.recent import LAST_SEQ, FlaggedPayments, flagged_payments
 from fraudgate.monitoring import Figures
+from fraudgate.monitoring.alarms import PSI_LIMIT
 from fraudgate.transactions import parse_json, problems_in, refusal
 
 Shape = TypeVar("Shape", bound=pydantic.BaseModel)
@@ -31,7 +32,9 @@ class Now(msgspec.Struct):
     costs: dict[str, float | None]
     has_amount: bool
     ledger: bool
+    has_shadow: bool
     monitoring: Figures
+    psi_limit: float = PSI_LIMIT
 
 
 class _Filters(pydantic.BaseModel):
@@ -75,6 +78,7 @@ def add_admin_routes(api: FastAPI, service: Service) -> None:
                 costs=scorer.costs.as_variables(),
                 has_amount=scorer.schema.amount is not None,
                 ledger=service.gate.ledger is not None,
+                has_shadow=service.settings.shadow is not None,
                 monitoring=service.metrics.board.latest(),
             )
         )

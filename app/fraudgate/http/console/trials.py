@@ -1,7 +1,6 @@
 """Scoring a payment without recording it, and the form that the console builds for one."""
 
 from collections.abc import Sequence
-from copy import copy
 from typing import Any
 
 import msgspec
@@ -10,10 +9,11 @@ from fraudgate.gate import Gate
 from fraudgate.manifest import Manifest
 from fraudgate.payments import Payments
 from fraudgate.schema import Field, Kind
-from fraudgate.scorer import Result, Scorer
+from fraudgate.scorer import Result
 
 MOST_CHOICES = 30
-_MOST_CHANGES = 6
+_MOST_TRIALS = 200
+_WORTHWHILE_RISE = 1.1
 
 
 class FormField(msgspec.Struct):
@@ -50,7 +50,7 @@ def trial_form(gate: Gate) -> TrialForm:
             FormField(field.name, field.kind, field.required, _choices(manifest, field))
             for field in gate.scorer.schema.fields
         ],
-        examples=manifest.examples | {"fraudulent": _riskier(gate.scorer, manifest.examples["fraudulent"])},
+        examples=manifest.examples | {"fraudulent": _riskier(gate, manifest.examples["fraudulent"])},
         reads_history=gate.history is not None,
     )
 
@@ -60,22 +60,20 @@ def _choices(manifest: Manifest, field: Field) -> list[str]:
     return sorted(filter(None, known), key=lambda value: -known[value][1])[:MOST_CHOICES]
 
 
-def _riskier(scorer: Scorer, example: dict[str, Any]) -> dict[str, Any]:
-    """Change one field at a time until the example is stopped, as far as that helps.
+def _riskier(gate: Gate, example: dict[str, Any]) -> dict[str, Any]:
+    """Until the example is declined, make the changes to its fields that raise its risk.
 
     The bundle's example is the median fraud. Where history is what shows fraud, that is an ordinary payment.
     """
-    cold = copy(scorer)
-    cold.cold_start = True  # The example's entities are made up, so they have no history.
-    changes = [
-        {field.name: value} for field in scorer.schema.fields for value in _extremes(scorer.bundle.manifest, field)
-    ]
-    for _ in range(_MOST_CHANGES):
-        if cold.score(example).decision != "approve":
+    best, manifest = try_out(gate, example), gate.scorer.bundle.manifest
+    changes = [{field.name: value} for field in gate.scorer.schema.fields for value in _extremes(manifest, field)]
+    # Twice over, since one change can make another matter.
+    for change in (changes * 2)[:_MOST_TRIALS]:
+        if best.decision == "decline":
             break
-        variants = [example, *(example | change for change in changes)]
-        probabilities = [result.fraud_probability for result in cold.score_batch(variants)]
-        example = variants[probabilities.index(max(probabilities))]
+        result = try_out(gate, example | change)
+        if result.fraud_probability > _WORTHWHILE_RISE * best.fraud_probability:
+            example, best = example | change, result
     return example
 
 

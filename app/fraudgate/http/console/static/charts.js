@@ -44,7 +44,7 @@ export function costCurve({ curve, in_force, proposed }, width) {
   const [low, high] = [Math.min(...thresholds), Math.max(...thresholds)];
   // Declining nearly everything costs so much that it would flatten the part worth seeing.
   const highest = Math.max(Math.min(Math.max(...curve.map((point) => point.cost)), 3 * chosen), kept, chosen) || 1;
-  const step = roundStep(highest / 4);
+  const step = roundStep(highest / 5);
   const steps = Math.ceil((1.02 * highest) / step);
   const scale = oddsScale(low, high);
   const x = (p) => left + (right - left) * scale(p);

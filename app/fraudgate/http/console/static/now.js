@@ -1,9 +1,8 @@
 // Now: what GET /admin/now says.
 
 import { sparkline } from "./charts.js";
-import { badge, bar, costFacts, count, facts, figure, figures, html, money, muted, percent, show } from "./view.js";
+import { badge, bar, costFacts, count, facts, figure, figures, html, moment, money, muted, percent, show } from "./view.js";
 
-const PSI_ALARM = 0.25;
 const SHOWN_INPUTS = 3;
 
 const meters = (rows) =>
@@ -26,7 +25,7 @@ function showTraffic(traffic) {
   ])));
 }
 
-function driftCard({ drift, outcomes, alarms, measured_at }, ledger) {
+function driftCard({ drift, outcomes, alarms, measured_at }, { ledger, psi_limit }) {
   if (!ledger) return muted("Drift is measured on recorded decisions, and the ledger is off. Set FRAUDGATE_LEDGER.");
   if (!drift && !outcomes) {
     return muted(measured_at === null
@@ -34,18 +33,22 @@ function driftCard({ drift, outcomes, alarms, measured_at }, ledger) {
       : "There are too few recent decisions to compare with the training data. Send more payments.");
   }
   const inputs = drift?.inputs.filter((input) => !input.from_history).slice(0, SHOWN_INPUTS);
-  const psi = (name, value) => [name, value / (2 * PSI_ALARM), value > PSI_ALARM ? "decline" : "", `PSI ${value.toFixed(2)}`];
+  const psi = (name, value) => [name, value / (2 * psi_limit), value > psi_limit ? "decline" : "", `PSI ${value.toFixed(2)}`];
   return [
-    html("p", {}, alarms.length ? alarms.map((alarm) => [badge("decline", `Alarm: ${alarm}`), " "]) : badge("approve", "No alarm")),
+    html("p", { class: "alarms" },
+      alarms.length ? badge("decline", `Alarm: ${alarms.join(", ")}`) : badge("approve", "No alarm"),
+      html("span", { class: "muted" }, `at ${moment(new Date(1000 * measured_at).toISOString()).slice(11)}`)),
     drift && meters([psi("Fraud probability", drift.score_psi), ...inputs.map((input) => psi(input.feature, input.psi))]),
     facts([
       drift && ["Anomalies", `${percent(drift.anomaly_rate)} (1% is usual)`],
       outcomes && ["Frauds", `${count(outcomes.frauds)} (${count(outcomes.expected_frauds)} predicted)`],
+      outcomes && ["Cost", `${count(outcomes.cost)} (${count(outcomes.expected_cost)} predicted)`],
     ].filter(Boolean)),
   ];
 }
 
-function shadowCard(shadow) {
+function shadowCard({ shadow }, isSet) {
+  if (!shadow && isSet) return muted("It has no figures yet. It needs the ledger, and FRAUDGATE_MONITOR_SECONDS above 0.");
   if (!shadow) return muted("There is none. Set FRAUDGATE_SHADOW to a second bundle to compare it on live payments. It never changes a reply.");
   if (shadow.problem) return html("p", { class: "worse" }, `It is not scoring. ${shadow.problem}`);
   const larger = Math.max(shadow.cost, shadow.live_cost) || 1;
@@ -66,6 +69,6 @@ function shadowCard(shadow) {
 export function showNow(now) {
   showTraffic(now.traffic);
   show("in-force", facts([["Model", `${now.model} ${now.model_version}`], ...costFacts(now.costs), ["Ledger", now.ledger ? "on" : "off"]]));
-  show("drift", driftCard(now.monitoring, now.ledger));
-  show("shadow", shadowCard(now.monitoring.shadow));
+  show("drift", driftCard(now.monitoring, now));
+  show("shadow", shadowCard(now.monitoring, now.has_shadow));
 }
