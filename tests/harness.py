@@ -76,7 +76,11 @@ class Service(httpx.Client):
         return [line for line in lines if line.get("event") == name]
 
     def workers(self):
-        return [child for child in psutil.Process(self.process.pid).children() if child.status() != "zombie"]
+        """Without the monitor, which runs at a lower priority."""
+        supervisor = psutil.Process(self.process.pid)
+        return [
+            child for child in supervisor.children() if child.status() != "zombie" and child.nice() == supervisor.nice()
+        ]
 
     def metric(self, name, **labels):
         families = text_string_to_metric_families(self.get("/metrics").text)

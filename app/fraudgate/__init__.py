@@ -1,5 +1,6 @@
 """Real-time card-fraud scoring: a calibrated probability, the least-cost decision and the reasons."""
 
+import os
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -9,6 +10,9 @@ if TYPE_CHECKING:
     from fraudgate.gate import Gate
     from fraudgate.reasons import Reason
     from fraudgate.scorer import Result, Scorer
+
+# ONNX Runtime otherwise reports usage to its makers, from a thread that it starts on import.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 __all__ = ["Costs", "FraudgateError", "Gate", "InvalidTransaction", "Reason", "Result", "Scorer"]
 

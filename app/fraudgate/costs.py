@@ -1,6 +1,7 @@
 """The cost rule: which of approve, review and decline is cheapest at a given fraud probability."""
 
 from dataclasses import dataclass, fields
+from functools import cached_property
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -20,6 +21,7 @@ VARIABLES = {
     "review": "C_REVIEW",
 }
 LARGEST_COST = 1e18
+_FEW = 256
 
 
 class Rulings(NamedTuple):
@@ -83,6 +85,19 @@ class Costs:
 
     def thresholds(self, amounts: Floats) -> tuple[Floats, Floats]:
         """The probabilities above which each payment is declined, and reviewed (NaN for never)."""
+        if not self.depend_on_amount and len(amounts) <= _FEW:
+            return self._flat_thresholds[0][: len(amounts)], self._flat_thresholds[1][: len(amounts)]
+        return self._thresholds(amounts)
+
+    @cached_property
+    def _flat_thresholds(self) -> tuple[Floats, Floats]:
+        """For a few rows, working them out again would take as long as the model."""
+        found = self._thresholds(np.zeros(_FEW))
+        for column in found:
+            column.flags.writeable = False
+        return found
+
+    def _thresholds(self, amounts: Floats) -> tuple[Floats, Floats]:
         missed, refused = self.of_mistakes(amounts)
         plain = refused / (refused + missed)
         if self.review is None:
@@ -93,7 +108,8 @@ class Costs:
 
     def decide(self, probabilities: Floats, amounts: Floats) -> Rulings:
         thresholds, review_thresholds = self.thresholds(amounts)
-        decisions = np.maximum(DECLINE * (probabilities > thresholds), probabilities > review_thresholds)
+        decisions = (probabilities > thresholds).astype(np.int64)
+        decisions += decisions if self.review is None else probabilities > np.fmin(review_thresholds, thresholds)
         return Rulings(decisions, thresholds, review_thresholds)
 
     def incurred(self, decisions: Ints, frauds: Floats, amounts: Floats) -> Floats:

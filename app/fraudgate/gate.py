@@ -14,13 +14,13 @@ from fraudgate.arrays import Floats, Ints
 from fraudgate.bundle import Bundle
 from fraudgate.errors import IdConflict, Problem, Refusal, SettingsError, TooLarge
 from fraudgate.ledger import Ledger
-from fraudgate.ledger.core import PAUSE_BETWEEN_WRITES, Entry, inputs_text
+from fraudgate.ledger.core import PAUSE_BETWEEN_WRITES, pack_inputs
 from fraudgate.ledger.labels import Report, file_all_or_none
 from fraudgate.ledger.policies import Policy
 from fraudgate.payments import Inputs, Payments
 from fraudgate.scorer import Result, Scorer
 from fraudgate.settings import Settings
-from fraudgate.transactions import DEEPEST_NESTING, check_nesting, new_id, parse_json, refusal
+from fraudgate.transactions import check_nesting, new_id, parse_json, refusal
 
 if TYPE_CHECKING:
     from fraudgate.ledger.cache import HistoryCache
@@ -36,7 +36,7 @@ _encode = msgspec.json.Encoder().encode
 class Request:
     id: str
     digest: bytes
-    inputs: Inputs | None = None
+    inputs: Inputs
     time: float | None = None
     outcome: bytes | Refusal | None = None
     """The JSON reply or the refusal, once there is one. A retry overrides the refusal of an invalid request."""
@@ -154,12 +154,12 @@ class Gate:
         return requests
 
     def _read(self, body: bytes) -> Request:
-        request, validator = Request("", b""), self.scorer.validator
+        request, validator = Request("", b"", {}), self.scorer.validator
         try:
             transaction = parse_json(body)
             if type(transaction) is not dict:
                 raise refusal("body", "must be a JSON object")
-            if body.count(b"{") + body.count(b"[") > DEEPEST_NESTING:
+            if b"[" in body or body.rfind(b"{") > 0:
                 check_nesting(transaction)
             given = validator.id_of(transaction)
             if given is None and self.history:
@@ -188,7 +188,8 @@ class Gate:
         else:
             self._record(requests, tally)
         # Left are the invalid, which may be retries from before a change of schema, and those that lost a race.
-        self._settle_from_ledger([request for request in requests if type(request.outcome) is not bytes], tally)
+        if left := [request for request in requests if type(request.outcome) is not bytes]:
+            self._settle_from_ledger(left, tally)
         tally.spend("ledger", time.perf_counter() - started - (sum(tally.seconds.values()) - spent))
 
     def _answer(self, requests: list[Request], tally: Tally) -> None:
@@ -212,7 +213,7 @@ class Gate:
             return
         for column in self._schema.secret:
             for request in fresh:
-                request.inputs[column] = self.ledger.hasher.entity(request.inputs[column])  # type: ignore[index]
+                request.inputs[column] = self.ledger.hasher.entity(request.inputs[column])
         payments = self._payments(fresh)
         history = None
         if self.history:
@@ -221,32 +222,31 @@ class Gate:
             tally.spend("history", time.perf_counter() - started)
         assessment = self.scorer.assess(payments, history)
         replies = [_encode(result) for result in self.scorer.results(list(firsts), assessment)]
-        now, policy, amount = time.time(), self._policy.id, self._schema.amount
+        now, policy, amount = time.time(), self._policy.id, self._schema.amount or ""
         probabilities, decisions = assessment.probabilities, assessment.rulings.decisions
-        added = self.ledger.add(
+        rows = zip(fresh, probabilities.tolist(), decisions.tolist(), assessment.matrix, replies, strict=True)
+        repeated = self.ledger.add(
             [
-                Entry(
-                    request.id, now, request.time, request.inputs.get(amount), policy, inputs_text(request.inputs),  # type: ignore[union-attr, arg-type]
+                (
+                    request.id, now, request.time, request.inputs.get(amount), policy, pack_inputs(request.inputs),
                     probability, decision, request.digest, features.tobytes(), reply.decode(),
                 )
-                for request, probability, decision, features, reply in zip(
-                    fresh, probabilities.tolist(), decisions.tolist(), assessment.matrix, replies, strict=True
-                )
+                for request, probability, decision, features, reply in rows
             ]
         )  # fmt: skip
         if self.history:
-            self.history.counted_through(max(added.values()))
+            self.history.count_as_seen()
         for request, reply in zip(fresh, replies, strict=True):
-            if request.id in added:
+            if request.id not in repeated:
                 request.outcome = reply
-        if len(added) < len(fresh):
-            new = np.array([request.id in added for request in fresh])
+        if repeated:
+            new = np.array([request.id not in repeated for request in fresh])
             probabilities, decisions = probabilities[new], decisions[new]
         _count(tally, assessment.seconds, probabilities, decisions)
 
     def _payments(self, requests: list[Request]) -> Payments:
         inputs, times = [request.inputs for request in requests], [request.time for request in requests]
-        return Payments.from_inputs(self._schema, inputs, times)  # type: ignore[arg-type]
+        return Payments.from_inputs(self._schema, inputs, times)
 
     def _settle_from_ledger(self, requests: list[Request], tally: Tally) -> None:
         assert self.ledger

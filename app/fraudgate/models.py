@@ -1,5 +1,6 @@
 """Running a bundle's ONNX graphs."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -73,7 +74,7 @@ class Model:
         if self._members:
             matrix = np.stack([member.log_odds(matrix) for member in self._members], 1).astype(np.float32)
         answers: Floats = self._graph.run(output, matrix).astype(np.float64)
-        if not np.isfinite(answers.sum()):
+        if not math.isfinite(answers.dot(answers)):
             raise ModelError(f"The {self.name} model gave an answer that is not a number.")
         return answers
 

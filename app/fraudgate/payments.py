@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from operator import itemgetter
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -50,7 +49,7 @@ class Payments:
     @classmethod
     def from_inputs(cls, schema: Schema, rows: Sequence[Inputs], times: Sequence[float | None]) -> Self:
         shape = (len(rows), len(schema.numeric))
-        numbers = np.array(list(map(itemgetter(*schema.numeric), rows)) if shape[1] else [], dtype=np.float64)
+        numbers = np.array(list(map(schema.numbers_of, rows)), dtype=np.float64)
         texts = {name: Texts.of([row[name] for row in rows]) for name in schema.textual}
         return cls.of(schema, numbers.reshape(shape), texts, np.array(times) if schema.time else None)
 

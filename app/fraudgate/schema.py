@@ -1,9 +1,11 @@
 """What the columns mean: the schema file a user writes, and the fields that training resolves from it."""
 
 import tomllib
+from collections.abc import Callable
 from functools import cached_property
+from operator import itemgetter
 from pathlib import Path
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 from zoneinfo import ZoneInfo
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, ValidationError, model_validator
@@ -134,6 +136,11 @@ class Schema(SchemaFile):
         return self.names("number", "boolean")
 
     @cached_property
+    def numbers_of(self) -> Callable[[Any], object]:
+        """Picks those columns from one checked transaction."""
+        return itemgetter(*self.numeric) if self.numeric else _no_numbers
+
+    @cached_property
     def textual(self) -> list[str]:
         """The keys of `Payments.texts`."""
         return self.names("category", "entity")
@@ -146,6 +153,10 @@ class Schema(SchemaFile):
     @cached_property
     def amount_index(self) -> int | None:
         return self.numeric.index(self.amount) if self.amount else None
+
+
+def _no_numbers(transaction: object) -> tuple[()]:
+    return ()
 
 
 def explain(error: ValidationError) -> str:

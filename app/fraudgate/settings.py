@@ -59,6 +59,14 @@ class Settings(Frozen):
         1, alias="FRAUDGATE_DRAIN_SECONDS", ge=0, le=300, description="Time unready but serving, on SIGTERM"
     )
 
+    monitor_seconds: float = Field(
+        30,
+        alias="FRAUDGATE_MONITOR_SECONDS",
+        ge=0,
+        le=3600,
+        description="Between drift measurements; 0 stops them and the shadow",
+    )
+
     @classmethod
     def load(cls, *, model: Path | None = None) -> Self:
         """`model` is the --model option, which beats FRAUDGATE_MODEL."""

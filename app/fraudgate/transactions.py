@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Mapping
 from typing import Annotated, Any, NotRequired
 
+import msgspec
 import pydantic
 from pydantic_core import from_json
 from typing_extensions import TypedDict
@@ -15,6 +16,8 @@ from fraudgate.payments import Inputs
 from fraudgate.schema import Field, Schema
 
 DEEPEST_NESTING = 32
+
+_decode = msgspec.json.Decoder().decode
 
 _RANGE = f"must be a finite number within ±{values.LARGEST_NUMBER:g}"
 _MESSAGES = {
@@ -32,7 +35,11 @@ def refusal(field: str, message: str) -> InvalidTransaction:
 
 
 def parse_json(body: bytes) -> Any:
-    """NaN and 1e999 are let through here, so that the check that refuses them can name their field."""
+    try:
+        return _decode(body)
+    except (ValueError, msgspec.DecodeError, RecursionError):
+        pass
+    # This parser lets NaN and 1e999 through, so that the check that refuses them can name their field.
     try:
         return from_json(body)
     except ValueError as error:

@@ -46,8 +46,8 @@ def _as_text(value: object) -> str:
 
 def identifier(value: object) -> str:
     """A transaction id. The number 7 and the text "7" are the same id."""
-    text = _as_text(value)
-    if not 0 < len(text) <= LONGEST_ID or _CONTROL.search(text):
+    text = value if type(value) is str else _as_text(value)
+    if not 0 < len(text) <= LONGEST_ID or (not text.isprintable() and _CONTROL.search(text)):
         raise ValueError(f"must have 1 to {LONGEST_ID} characters, and no control characters")
     return text
 

@@ -82,7 +82,7 @@ def load(
     records = read_all(table, schema)
     schema = schema.model_copy(update={"fields": tuple(_as_found(field, schema, records) for field in schema.fields)})
     _refuse_name_clashes(schema)
-    rows, notes = _rows_to_fit(records, table, schema, since)
+    rows, notes = rows_to_fit(records, table, schema, since)
     labels = drawn_labels(records.labels[rows], seed)
     require_both_classes(labels, f'{path}: "{schema.label}"')
     payments = records.payments.take(rows)
@@ -128,7 +128,7 @@ def _refuse_name_clashes(schema: Schema) -> None:
             raise DataError(f'"{name}" is also the name of a feature that fraudgate computes. Rename or ignore it.')
 
 
-def _rows_to_fit(records: Records, table: Table, schema: Schema, since: str | None) -> tuple[Ints, list[str]]:
+def rows_to_fit(records: Records, table: Table, schema: Schema, since: str | None) -> tuple[Ints, list[str]]:
     keep, notes = np.ones(len(records), np.bool_), []
     if since is not None:
         if records.payments.times is None:

@@ -79,9 +79,10 @@ def train(
     *,
     ensemble: bool = False,
     seed: int = 0,
+    folds: Split | None = None,
     on_step: Callable[[str], None] = lambda step: None,
 ) -> Training:
-    folds = split(dataset, seed)
+    folds = folds or split(dataset, seed)
     candidates = {detector.name: Candidate(detector.link, np.full(len(dataset), np.nan)) for detector in chosen}
     for number, fold in enumerate(folds.folds, start=1):
         due = [detector for detector in chosen if not detector.slow_to_fit or number == len(folds.folds)]
@@ -214,7 +215,14 @@ def _default(candidates: dict[str, Candidate], labels: Floats) -> tuple[str, lis
     rivals = [name for name in candidates if name != ANOMALY_MODEL]
     fast = [name for name in rivals if candidates[name].work <= FAST_WORK]
     eligible = [*(fast or sorted(rivals, key=lambda name: candidates[name].work)[:1]), ANOMALY_MODEL]
-    shared = np.all([candidates[name].held_out for name in eligible], axis=0)
-    default = min(eligible, key=lambda name: losses[name][shared].mean())
-    gains = {name: (losses[default] - losses[name])[shared & candidates[name].held_out] for name in candidates}
-    return default, [name for name, gain in gains.items() if gain.mean() > 2 * gain.std() / np.sqrt(len(gain))]
+
+    def gain(name: str, over: str, standard_errors: float) -> bool:
+        gains = (losses[over] - losses[name])[candidates[name].held_out & candidates[over].held_out]
+        return bool(gains.mean() > standard_errors * gains.std() / np.sqrt(len(gains)))
+
+    default, *others = sorted(eligible, key=lambda name: (name == ANOMALY_MODEL, -candidates[name].held_out.sum()))
+    for name in others:
+        # A model with one hold-out has met few frauds, and could win by luck.
+        if gain(name, default, 2 * (candidates[name].held_out.sum() < candidates[default].held_out.sum())):
+            default = name
+    return default, [name for name in candidates if name not in eligible and gain(name, default, 2)]

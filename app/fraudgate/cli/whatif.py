@@ -48,8 +48,8 @@ def whatif(
     proposed = replace(now, **{name: value for name, value in changes.items() if value is not None})
     proposed = replace(proposed, review=now.review if c_review is None else c_review or None)
     budget = Budget(
-        decline_rate=_share("--max-decline-rate", max_decline_rate),
-        false_positive_rate=_share("--max-false-positive-rate", max_false_positive_rate),
+        decline_rate=read_share("--max-decline-rate", max_decline_rate),
+        false_positive_rate=read_share("--max-false-positive-rate", max_false_positive_rate),
         alerts_per_day=max_alerts_per_day,
     )
     with working(f"Reading {data or 'the ledger'}") as progress:
@@ -70,7 +70,7 @@ def whatif(
         typer.echo(f"\nTo apply, put these in .env and send the service SIGHUP:\n\n{env_lines(proposed)}")
 
 
-def _share(option: str, text: str | None) -> float | None:
+def read_share(option: str, text: str | None) -> float | None:
     if text is None:
         return None
     try:

@@ -35,7 +35,6 @@ def declared_length(scope: Scope, limit: int) -> int:
 
 
 async def read_body(scope: Scope, receive: Receive, limit: int) -> bytes:
-    declared_length(scope, limit)
     parts, size = [], 0
     while True:
         message = await receive()
@@ -47,6 +46,8 @@ async def read_body(scope: Scope, receive: Receive, limit: int) -> bytes:
             raise _too_large("body", limit, "bytes")
         if not message["more_body"]:
             return b"".join(parts)
+        if len(parts) == 1:
+            declared_length(scope, limit)
 
 
 def json_reply(content: object, status: int = 200, headers: dict[str, str] | None = None) -> Response:

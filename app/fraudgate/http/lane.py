@@ -19,6 +19,9 @@ QUEUE_LENGTHS = (64, 512)
 """The queue holds what can be decided in QUEUE_SECONDS of processor time, within these bounds."""
 QUEUE_SECONDS = 0.02
 _INLINE_WORK = 3000
+_ENOUGH_TO_START = 64
+_QUIET_TURNS = 3
+"""A reply takes this many turns of the loop to come back as a request, from a client that is close by."""
 
 
 class Lane:
@@ -28,7 +31,7 @@ class Lane:
         self._bodies: list[bytes] = []
         self._futures: list[asyncio.Future[Outcome]] = []
         self._oldest = 0.0
-        self._busy = False
+        self._busy = self._crowded = False
         self._seconds_per_row = 0.0
         self._limit = QUEUE_LENGTHS[1]
         self._jobs: queue.SimpleQueue[Callable[[], object]] = queue.SimpleQueue()
@@ -54,8 +57,16 @@ class Lane:
         self._futures.append(future)
         if not self._busy:
             self._busy = True
-            self._loop.call_soon(self._start)
+            self._loop.call_soon(self._gather, 0)
         return future
+
+    def _gather(self, waiting: int, quiet_turns: int = 0) -> None:
+        """Go round the event loop again for as long as that brings in more requests. An idle turn is microseconds."""
+        quiet_turns = quiet_turns + 1 if waiting == len(self._bodies) else 0
+        if self._crowded and quiet_turns < _QUIET_TURNS and len(self._bodies) < _ENOUGH_TO_START:
+            self._loop.call_soon(self._gather, len(self._bodies), quiet_turns)
+        else:
+            self._start()
 
     def _start(self) -> None:
         bodies, futures = self._bodies, self._futures
@@ -106,9 +117,9 @@ class Lane:
             self._limit = int(
                 min(max(QUEUE_SECONDS / (self._seconds_per_row + 1e-9), QUEUE_LENGTHS[0]), QUEUE_LENGTHS[1])
             )
-        self._busy = bool(self._bodies)
+        self._busy, self._crowded = bool(self._bodies), len(futures) + len(self._bodies) > 1
         if self._busy:
-            self._loop.call_soon(self._start)
+            self._loop.call_soon(self._gather, 0)
         for future, outcome in zip(futures, outcomes, strict=True):
             if not future.done():
                 future.set_result(outcome)

@@ -18,6 +18,7 @@ from fraudgate.errors import FraudgateError
 from fraudgate.gate import Gate
 from fraudgate.http.front import Front
 from fraudgate.http.metrics import Metrics
+from fraudgate.http.protocol import OnePacketProtocol
 from fraudgate.http.service import Service
 from fraudgate.settings import Settings
 
@@ -51,7 +52,7 @@ async def _serve(release: Release, listener: socket.socket, metrics: Metrics, su
         uvicorn.Config(
             Front(service),
             interface="asgi3",
-            http="httptools",
+            http=OnePacketProtocol,
             ws="none",
             lifespan="off",
             log_config=None,

@@ -9,14 +9,13 @@ import time
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import msgspec
 import numpy as np
 
 from fraudgate.arrays import Matrix
 from fraudgate.history import counting
 from fraudgate.history.counting import Events, Key
 from fraudgate.history.recipe import Recipe
-from fraudgate.ledger.core import PAUSE_BETWEEN_WRITES, Ledger
+from fraudgate.ledger.core import PAUSE_BETWEEN_WRITES, Ledger, unpack_inputs
 from fraudgate.ledger.database import Row
 from fraudgate.payments import Payments, Texts
 
@@ -70,16 +69,16 @@ class HistoryCache:
             pass
 
     def describe_and_count(self, payments: Payments) -> Matrix:
-        """Follow with `counted_through`, once the payments have their sequence numbers."""
+        """Follow with `count_as_seen`, once the payments are recorded."""
         return counting.advance(self.recipe, Events.of(payments), _States(self))
 
     def describe(self, payments: Payments) -> Matrix:
         """The features that these payments would get. Nothing is written, so this needs no transaction."""
         return counting.advance(self.recipe, Events.of(payments), _UnchangedStates(self))
 
-    def counted_through(self, payment: int) -> None:
-        sql = "UPDATE recipes SET last_payment = ? WHERE fingerprint = ?"
-        self._ledger.connection.execute(sql, [payment, self.recipe.fingerprint])
+    def count_as_seen(self) -> None:
+        sql = "UPDATE recipes SET last_payment = (SELECT MAX(seq) FROM payments) WHERE fingerprint = ?"
+        self._ledger.connection.execute(sql, [self.recipe.fingerprint])
 
     def forget(self, inputs: Sequence[dict[str, Any]], column: str) -> None:
         """Delete the states of these payments' entities and pairs that are identified by `column`."""
@@ -118,7 +117,7 @@ class HistoryCache:
     def _count(self, events: list[Row]) -> None:
         if not events:
             return
-        inputs = [msgspec.json.decode(event[0]) for event in events]
+        inputs = [unpack_inputs(event[0]) for event in events]
         # Another bundle may have stored this column as a number, or not at all.
         texts = {
             column: Texts.of([value if isinstance(value := row.get(column), str) else None for row in inputs])

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Self
 import msgspec
 
 from fraudgate.errors import LedgerError
-from fraudgate.ledger.database import Connection, Database
+from fraudgate.ledger.database import Connection, Database, Row
 from fraudgate.ledger.hashing import Hasher
 from fraudgate.ledger.migrations import format_of, migrate
 from fraudgate.ledger.policies import Policy
@@ -28,13 +28,18 @@ class Entry(NamedTuple):
     event_time: float | None
     amount: float | None
     policy: str
-    inputs: str
+    inputs: bytes
+    """See `pack_inputs`."""
     probability: float | None = None
     decision: int | None = None
     digest: bytes | None = None
     features: bytes | None = None
     reply: str | None = None
 
+
+# MessagePack is half the size of JSON for numbers, and four times as quick to write.
+pack_inputs = msgspec.msgpack.Encoder().encode
+unpack_inputs = msgspec.msgpack.Decoder(dict[str, Any]).decode
 
 _PAYMENTS = f"payments ({', '.join(Entry._fields)})"
 
@@ -90,13 +95,13 @@ class Ledger:
         rows = self.connection.execute("SELECT id FROM policies ORDER BY created_at")
         return {policy_id: self.policy(policy_id) for (policy_id,) in rows}
 
-    def add(self, entries: Sequence[Entry]) -> dict[str, int]:
-        """Record the entries whose ids are new, and give those ids' sequence numbers."""
-        return dict(self.connection.insert(_PAYMENTS, entries, "ON CONFLICT (id) DO NOTHING RETURNING id, seq"))
+    def add(self, entries: Sequence[Row]) -> set[str]:
+        """Record rows of `Entry` with distinct ids, and return the ids that were there already."""
+        return self.connection.add_payments(_PAYMENTS, entries)
 
     def answers(self, ids: Sequence[str]) -> dict[str, tuple[bytes | None, str | None]]:
         """The digest and the reply of each id that is recorded."""
-        rows = self.connection.among("SELECT id, digest, reply FROM payments WHERE id IN (*)", ids)
+        rows = self.connection.find_payments("digest, reply", ids)
         return {payment_id: (digest, reply) for payment_id, digest, reply in rows}
 
     def check_writable(self, *, thoroughly: bool = False) -> None:
@@ -104,10 +109,6 @@ class Ledger:
         # A disk that is too full for a group of decisions can still have room for a few bytes.
         row = ("heartbeat", os.urandom(65_536 if thoroughly else 8).hex())
         self.connection.insert("meta", [row], "ON CONFLICT (name) DO UPDATE SET value = excluded.value")
-
-
-def inputs_text(inputs: dict[str, Any]) -> str:
-    return msgspec.json.encode(inputs).decode()
 
 
 def _database_at(location: str, create: bool) -> Database:

@@ -30,6 +30,17 @@ class Connection(ABC):
     @abstractmethod
     def close(self) -> None: ...
 
+    @abstractmethod
+    def find_payments(self, columns: str, ids: Sequence[str]) -> list[Row]:
+        """The id and then `columns`, of each of `ids` that is recorded."""
+
+    @abstractmethod
+    def add_payments(self, target: str, rows: Sequence[Row]) -> set[str]:
+        """Insert rows that start with distinct ids, and return the ids that were there already."""
+
+    def delete_payments(self, seqs: Sequence[int]) -> None:
+        self.among("DELETE FROM payments WHERE seq IN (*)", seqs)
+
     @contextmanager
     def transaction(self) -> Iterator[None]:
         """These run one at a time, so rows that they add get their numbers in the order of commit."""
@@ -46,7 +57,7 @@ class Connection(ABC):
         return rows[0][0] if rows else None
 
     def insert(self, target: str, rows: Sequence[Row], ending: str = "") -> list[Row]:
-        """Many rows to a statement: one call gives up Python's lock once, and makes one round trip."""
+        """Many rows to a statement, which makes one round trip and one commit."""
         returned = []
         for start in range(0, len(rows), ROWS_PER_STATEMENT):
             part = rows[start : start + ROWS_PER_STATEMENT]
@@ -75,7 +86,10 @@ class Database(ABC):
     """For messages. It never holds a password."""
     types: ClassVar[dict[str, str]]
     """How to spell the column types and table options that the migrations use."""
+    dialect: ClassVar[str]
     tables_sql: ClassVar[str]
+    find_in_inputs: ClassVar[str]
+    """SQL for where some bytes first occur in a payment's inputs, or 0."""
 
     def __init__(self) -> None:
         self._connections: dict[tuple[int, int], Connection] = {}

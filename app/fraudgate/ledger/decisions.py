@@ -7,7 +7,7 @@ import numpy as np
 
 from fraudgate import values
 from fraudgate.errors import Problem, UnknownId
-from fraudgate.ledger.core import Ledger
+from fraudgate.ledger.core import Ledger, unpack_inputs
 from fraudgate.ledger.labels import UNDATED
 from fraudgate.scorer import Result
 
@@ -32,12 +32,12 @@ class RecordedDecision(Result, frozen=True):
 
 def find_decision(ledger: Ledger, transaction_id: str) -> RecordedDecision:
     connection = ledger.connection
-    sql = "SELECT seq, recorded_at, policy, inputs, features, reply FROM payments WHERE id = ? AND reply IS NOT NULL"
+    columns = "seq, recorded_at, policy, inputs, features, reply"
     # No id has a NUL in it, and PostgreSQL cannot even be asked for one.
-    found = [] if "\0" in transaction_id else connection.execute(sql, [transaction_id])
-    if not found:
+    found = [] if "\0" in transaction_id else connection.find_payments(columns, [transaction_id])
+    if not found or found[0][-1] is None:
         raise UnknownId([Problem("id", "matches no recorded decision")])
-    ((seq, recorded_at, policy_id, inputs, features, reply),) = found
+    ((_, seq, recorded_at, policy_id, inputs, features, reply),) = found
     policy = ledger.policy(policy_id)
     sql = "SELECT is_fraud, reported_at, recorded_at, in_force FROM labels WHERE payment = ? ORDER BY seq"
     labels = [
@@ -57,7 +57,7 @@ def find_decision(ledger: Ledger, transaction_id: str) -> RecordedDecision:
         recorded_at=values.iso(recorded_at),
         bundle=policy.bundle,
         costs=policy.costs.as_variables() if policy.costs else {},
-        inputs=msgspec.json.decode(inputs),
+        inputs=unpack_inputs(inputs),
         features=dict(zip(policy.features, numbers, strict=True)),
         label=next((label for label, in_force in labels if in_force), None),
         label_history=[label for label, _ in labels],

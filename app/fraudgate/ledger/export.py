@@ -4,14 +4,13 @@ from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
 
-import msgspec
 import polars as pl
 
 from fraudgate.costs import DECISIONS
 from fraudgate.errors import LedgerError
 from fraudgate.files.records import LABEL_REPORTED_AT, LABEL_SOURCE, PERIOD_SETTLED
 from fraudgate.files.writer import writing
-from fraudgate.ledger.core import Ledger
+from fraudgate.ledger.core import Ledger, unpack_inputs
 from fraudgate.ledger.outcomes import PENDING, newest_seq, read_outcomes
 
 _TYPES = {"number": pl.Float64, "boolean": pl.Boolean}
@@ -59,7 +58,7 @@ def export(
     outcome = {name: value for name, value in outcome.items() if name not in inputs}
 
     def rows_of(chunk: pl.DataFrame) -> pl.DataFrame:
-        decoded = [msgspec.json.decode(text) for text in chunk["inputs"]]
+        decoded = list(map(unpack_inputs, chunk["inputs"]))
         given = [
             pl.Series(name, [row.get(name) for row in decoded], kind, strict=False) for name, kind in inputs.items()
         ]

@@ -2,14 +2,17 @@
 
 import hashlib
 import re
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+from operator import itemgetter
 from typing import Any
 
 import msgspec
 
 PREFIX = "fgh1_"
 _HASHED = re.compile(PREFIX + "[0-9a-f]{32}")
-_WHOLE_FLOAT = re.compile(rb"\.0[,}\]]")
-_canonical = msgspec.json.Encoder(order="sorted").encode
+_PLAIN = frozenset([float, str, bool, type(None)])
+_packed = msgspec.msgpack.Encoder(order="sorted").encode
 
 
 class Hasher:
@@ -19,6 +22,7 @@ class Hasher:
             hashlib.blake2b(key=secret, digest_size=16, person=use) for use in (b"entity", b"request", b"check")
         )
         self.fingerprint = check.hexdigest()
+        self._layout = lru_cache(maxsize=32)(self._new_layout)
 
     def entity(self, value: str | None) -> str | None:
         """A value that is already a hash, as in an export, stays as it is."""
@@ -30,22 +34,26 @@ class Hasher:
 
     def request(self, content: dict[str, Any]) -> bytes:
         """The same whatever the order of keys, the spacing, or whether 100 is written 100.0."""
-        text = _canonical(content)
-        if _WHOLE_FLOAT.search(text):
-            text = _canonical(_with_integers(content))
-        hasher = self._requests.copy()
-        hasher.update(text)
+        started, in_order = self._layout(tuple(content))
+        items = in_order(content)
+        if not _PLAIN.issuperset(map(type, items)):
+            items = _canonical(items)
+        hasher = started.copy()
+        # MessagePack has one spelling for each value, and is quicker to write than JSON's decimals.
+        hasher.update(_packed(items))
         return hasher.digest()
 
+    def _new_layout(self, names: tuple[str, ...]) -> tuple[hashlib.blake2b, Callable[[Any], Sequence[Any]]]:
+        """A digest is of the sorted names, then their values. Callers send the same names every time."""
+        ordered, started = sorted(names), self._requests.copy()
+        started.update(_packed(ordered))
+        return started, itemgetter(*ordered) if len(names) > 1 else lambda content: list(content.values())
 
-def _with_integers(value: Any) -> Any:
+
+def _canonical(value: Any) -> Any:
+    """Every integer becomes the equal float or, if there is none, its digits."""
     if isinstance(value, dict):
-        return {
-            name: (int(item) if item.is_integer() and abs(item) < 1e15 else item)
-            if type(item) is float
-            else _with_integers(item)
-            for name, item in value.items()
-        }
-    if isinstance(value, list):
-        return list(_with_integers(dict(enumerate(value))).values())
-    return value
+        return {name: item if type(item) in _PLAIN else _canonical(item) for name, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [item if type(item) in _PLAIN else _canonical(item) for item in value]
+    return float(value) if abs(value) < 1e308 and float(value) == value else b"%x" % value

@@ -64,7 +64,7 @@ _recipe = cache(Recipe.model_validate_json)
 
 
 def unknown_ids(ledger: Ledger, ids: Sequence[str]) -> set[str]:
-    return set(ids) - {found for (found,) in ledger.connection.among("SELECT id FROM payments WHERE id IN (*)", ids)}
+    return set(ids) - {found for found, _ in ledger.connection.find_payments("seq", ids)}
 
 
 def file_all_or_none(ledger: Ledger, reports: Sequence[Report], *, listed: bool) -> Filed:
@@ -94,7 +94,7 @@ def file_in_transaction(
 ) -> Filed:
     """`from_file`: a report without a time is of unknown age, so it never replaces another label."""
     ids = list({report.transaction_id for report in reports})
-    payments: dict[str, int] = dict(ledger.connection.among("SELECT id, seq FROM payments WHERE id IN (*)", ids))
+    payments: dict[str, int] = dict(ledger.connection.find_payments("seq", ids))
     waiting = [report for report in reports if report.transaction_id in payments]
     recorded = 0
     # Two reports about one payment must each see the other, so they go in separate rounds.

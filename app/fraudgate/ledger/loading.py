@@ -17,7 +17,7 @@ from fraudgate.files.cells import Cells
 from fraudgate.files.records import Records, read_all
 from fraudgate.files.table import Table
 from fraudgate.history.recipe import Recipe
-from fraudgate.ledger.core import PAUSE_BETWEEN_WRITES, Entry, Ledger, inputs_text
+from fraudgate.ledger.core import PAUSE_BETWEEN_WRITES, Entry, Ledger, pack_inputs
 from fraudgate.ledger.labels import Report, current_caches, file_in_transaction
 from fraudgate.ledger.policies import Policy
 from fraudgate.payments import Inputs
@@ -61,7 +61,7 @@ def backfill(
             if not estimated and (label == 1 or (label == 0 and _is_mature(entry, schema)))
         ]
         with ledger.connection.transaction(), current_caches(ledger):
-            payments += len(ledger.add(entries))
+            payments += len(entries) - len(ledger.add(entries))
             labels += file_in_transaction(ledger, reports, from_file=True).recorded
         advance(len(entries))
         time.sleep(PAUSE_BETWEEN_WRITES)
@@ -83,7 +83,7 @@ def _entries(ledger: Ledger, schema: Schema, records: Records, policy: str) -> I
                 digest = ledger.hasher.request(inputs)
                 seen[digest] += 1
                 given = f"backfill-{digest.hex()}-{seen[digest]}"
-            entries.append(Entry(given, now, moment, inputs.get(schema.amount or ""), policy, inputs_text(inputs)))
+            entries.append(Entry(given, now, moment, inputs.get(schema.amount or ""), policy, pack_inputs(inputs)))
         yield part, entries
 
 

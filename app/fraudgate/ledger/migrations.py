@@ -14,10 +14,13 @@ MIGRATIONS: Sequence[Sequence[str]] = [
         """CREATE TABLE policies (
             id {text} PRIMARY KEY, created_at DOUBLE PRECISION NOT NULL, document TEXT NOT NULL)""",
         """CREATE TABLE payments (
-            seq {serial}, id {text} NOT NULL UNIQUE, recorded_at DOUBLE PRECISION NOT NULL,
+            seq {serial}, id {text} NOT NULL {unique}, recorded_at DOUBLE PRECISION NOT NULL,
             event_time DOUBLE PRECISION, amount DOUBLE PRECISION, policy TEXT NOT NULL,
             probability DOUBLE PRECISION, decision SMALLINT, digest {bytes},
-            inputs TEXT NOT NULL, features {bytes}, reply TEXT)""",
+            inputs {bytes} NOT NULL, features {bytes}, reply TEXT)""",
+        "sqlite: CREATE INDEX payments_in_order ON payments (seq, id)",
+        "sqlite: CREATE TABLE payment_ids (hash INTEGER, seq INTEGER, PRIMARY KEY (hash, seq)) WITHOUT ROWID",
+        "sqlite: CREATE TABLE id_progress AS SELECT 0 AS through, 0.0 AS claimed_at",
         "CREATE INDEX payments_flagged ON payments (seq) WHERE decision > 0",
         """CREATE TABLE labels (
             seq {serial}, payment BIGINT NOT NULL, is_fraud SMALLINT NOT NULL, reported_at DOUBLE PRECISION,
@@ -59,7 +62,9 @@ def migrate(database: Database) -> None:
     found = format_of(database)
     for step in MIGRATIONS[found:]:
         for statement in step:
-            database.connection.execute(statement.format(**database.types))
+            only_for, _, sql = statement.rpartition(": ")
+            if only_for in ("", database.dialect):
+                database.connection.execute(sql.format(**database.types))
     if found < len(MIGRATIONS):
         row = ("format", str(len(MIGRATIONS)))
         database.connection.insert("meta", [row], "ON CONFLICT (name) DO UPDATE SET value = excluded.value")

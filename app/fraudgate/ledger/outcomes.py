@@ -30,7 +30,7 @@ _ALWAYS = {
     "l.reported_at": pl.Float64,
     "l.recorded_at AS labelled_at": pl.Float64,
 }
-_ON_REQUEST = {"id": pl.String, "inputs": pl.String, "features": pl.Binary, "reply": pl.String}
+_ON_REQUEST = {"id": pl.String, "inputs": pl.Binary, "features": pl.Binary, "reply": pl.String}
 
 
 def newest_seq(ledger: Ledger) -> int:

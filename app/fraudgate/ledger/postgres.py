@@ -37,8 +37,11 @@ class PostgreSQL(Database):
         "serial": "BIGINT GENERATED ALWAYS AS IDENTITY PRIMARY KEY",
         "bytes": "BYTEA",
         "text": 'TEXT COLLATE "C"',
+        "unique": "UNIQUE",
     }
+    dialect = "postgres"
     tables_sql = "SELECT tablename FROM pg_tables WHERE schemaname = current_schema()"
+    find_in_inputs = "position(? IN inputs)"
 
     def __init__(self, url: str) -> None:
         super().__init__()
@@ -100,9 +103,14 @@ class _Connection(Connection):
         cursor = session.execute(_numbered(sql), arguments or None, binary=bool(arguments))
         return cursor.fetchall() if cursor.rownumber is not None else []
 
-    def insert(self, target: str, rows: Sequence[Row], ending: str = "") -> list[Row]:
-        # Two replicas that add the same keys in different orders would each wait for the other.
-        return super().insert(target, rows if self._in_transaction else sorted(rows, key=lambda row: row[0]), ending)
+    def find_payments(self, columns: str, ids: Sequence[str]) -> list[Row]:
+        return self.among(f"SELECT id, {columns} FROM payments WHERE id IN (*)", ids)
+
+    def add_payments(self, target: str, rows: Sequence[Row]) -> set[str]:
+        # Two replicas that added the same ids in different orders would each wait for the other.
+        ordered = rows if self._in_transaction else sorted(rows, key=lambda row: row[0])
+        added = self.insert(target, ordered, "ON CONFLICT (id) DO NOTHING RETURNING id")
+        return {row[0] for row in rows} - {row[0] for row in added}
 
     def begin(self) -> None:
         try:

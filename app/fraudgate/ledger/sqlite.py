@@ -4,14 +4,17 @@ import fcntl
 import os
 import secrets
 import sqlite3
+import threading
+import time
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import closing, nullcontext, suppress
 from pathlib import Path
 from typing import Any, ClassVar
 
 from fraudgate.atomic import replacing
 from fraudgate.errors import LedgerError, Unavailable
 from fraudgate.ledger.database import Connection, Database, Row
+from fraudgate.ledger.id_index import IdIndex
 
 _PRAGMAS = (
     "journal_mode = WAL",
@@ -20,9 +23,11 @@ _PRAGMAS = (
     "secure_delete = FAST",
     "cache_size = -16000",
     "temp_store = MEMORY",
-    "wal_autocheckpoint = 2000",
-    "journal_size_limit = 67108864",
+    "wal_autocheckpoint = 30000",
+    "journal_size_limit = 134217728",
 )
+_PAGES_PER_CHECKPOINT = 4000
+"""Counted roughly, as one for each statement and one for each row that it changes."""
 
 
 class SQLite(Database):
@@ -30,8 +35,11 @@ class SQLite(Database):
         "serial": "INTEGER PRIMARY KEY AUTOINCREMENT",
         "bytes": "BLOB",
         "text": "TEXT",
+        "unique": "",  # See `id_index`.
     }
+    dialect = "sqlite"
     tables_sql = "SELECT name FROM sqlite_master WHERE type = 'table'"
+    find_in_inputs = "instr(inputs, ?)"
 
     def __init__(self, path: Path, *, create: bool) -> None:
         super().__init__()
@@ -69,7 +77,11 @@ class SQLite(Database):
 class _Connection(Connection):
     def __init__(self, path: Path, lock: Path) -> None:
         self._path = path
+        self._lock = lock
         self._in_turn = False
+        self._pages = self._seen_at_begin = 0
+        self._ids = IdIndex(self)
+        self._tidying: threading.Thread | None = None
         try:
             self._sqlite = sqlite3.connect(
                 f"{path.as_uri()}?mode=rw", uri=True, timeout=30, isolation_level=None, cached_statements=96
@@ -94,18 +106,23 @@ class _Connection(Connection):
         fcntl.flock(self._turn, fcntl.LOCK_UN)
 
     def execute(self, sql: str, arguments: Sequence[Any] = ()) -> list[Row]:
-        if alone := not self._in_turn and not sql.startswith("SELECT"):
+        writes = not sql.startswith("SELECT")
+        if alone := writes and not self._in_turn:
             self._take_turn()
         try:
-            return self._sqlite.execute(sql, arguments).fetchall()
+            cursor = self._sqlite.execute(sql, arguments)
+            self._pages += writes + max(cursor.rowcount, 0)
+            return cursor.fetchall()
         except sqlite3.Error as error:
             raise Unavailable(f"The ledger {self._path} cannot be used: {error}.") from None
         finally:
             if alone:
                 self._give_turn()
+                self._tidy_if_due()
 
     def begin(self) -> None:
         self._take_turn()
+        self._seen_at_begin = self._ids.seen
         try:
             self.execute("BEGIN IMMEDIATE")
         except BaseException:
@@ -113,14 +130,64 @@ class _Connection(Connection):
             raise
 
     def end(self, *, commit: bool) -> None:
+        committed = False
         try:
             if commit:
                 self.execute("COMMIT")
+                committed = True
         finally:
-            with suppress(sqlite3.Error):
-                self._sqlite.rollback()
+            if not committed:
+                self._ids.seen = self._seen_at_begin
+                with suppress(sqlite3.Error):
+                    self._sqlite.rollback()
             self._give_turn()
+        self._tidy_if_due()
+
+    def find_payments(self, columns: str, ids: Sequence[str]) -> list[Row]:
+        found = self.among(f"SELECT id, {columns} FROM payments WHERE seq IN (*)", self._ids.candidates(ids))
+        wanted = set(ids) if found else ()
+        return [row for row in found if row[0] in wanted]
+
+    def add_payments(self, target: str, rows: Sequence[Row]) -> set[str]:
+        # No constraint keeps ids unique, so the lookup and the insert must be in one transaction.
+        with nullcontext() if self._in_turn else self.transaction():
+            repeated = {row[0] for row in self.find_payments("seq", [row[0] for row in rows])}
+            self.insert(target, [row for row in rows if row[0] not in repeated] if repeated else rows)
+        return repeated
+
+    def delete_payments(self, seqs: Sequence[int]) -> None:
+        self._ids.remove(seqs)
+        super().delete_payments(seqs)
+
+    def _tidy_if_due(self) -> None:
+        """SQLite's own checkpoint would run inside some payment's commit, and hold it up."""
+        if self._pages > _PAGES_PER_CHECKPOINT and not (self._tidying and self._tidying.is_alive()):
+            self._pages = 0
+            self._tidying = threading.Thread(target=self._tidy, args=[self._ids.is_due], name="tidy", daemon=True)
+            self._tidying.start()
+
+    def _tidy(self, index_ids: bool) -> None:
+        # A failure here loses nothing, and whatever caused it will stop the next commit too.
+        with suppress(Unavailable, sqlite3.Error), closing(_Connection(self._path, self._lock)) as own:
+            own._tidying = threading.current_thread()
+            own._checkpoint()
+            if index_ids:
+                # The index is a cache, whose last writes a power cut may undo without harm.
+                own.execute("PRAGMA synchronous = NORMAL")
+                for slices, _ in enumerate(own._ids.merge(), start=1):
+                    time.sleep(0.005)
+                    if slices % 8 == 0:
+                        own._checkpoint()
+
+    def _checkpoint(self) -> None:
+        # The bulk is copied beside the writers. They wait only for what they added meanwhile, and then find
+        # the log wholly copied, and start it again from the top.
+        for _ in range(2):
+            self._sqlite.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchall()
+        self.execute("PRAGMA wal_checkpoint(PASSIVE)")
 
     def close(self) -> None:
+        if self._tidying and self._tidying is not threading.current_thread():
+            self._tidying.join()
         self._sqlite.close()
         self._turn.close()

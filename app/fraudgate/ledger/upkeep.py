@@ -4,12 +4,10 @@ import time
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-import msgspec
-
 from fraudgate import values
 from fraudgate.errors import DataError
 from fraudgate.history.recipe import MEMORY, Recipe
-from fraudgate.ledger.core import PAUSE_BETWEEN_WRITES, Ledger
+from fraudgate.ledger.core import PAUSE_BETWEEN_WRITES, Ledger, unpack_inputs
 from fraudgate.ledger.database import Row
 from fraudgate.ledger.outcomes import newest_seq
 
@@ -86,8 +84,8 @@ def erase(ledger: Ledger, entity: str, value: str, *, dry_run: bool = False) -> 
         raise DataError("The value is empty. Give the card number, or whatever else identifies the entity.")
 
     erased, caches = 0, HistoryCache.all_in(ledger)
-    for rows in _scan(ledger, "seq, inputs", "inputs LIKE ?", [f"%{token}%"]):
-        found = [(seq, inputs) for seq, text in rows if (inputs := msgspec.json.decode(text)).get(column) == token]
+    for rows in _scan(ledger, "seq, inputs", f"{ledger.database.find_in_inputs} > 0", [token.encode()]):
+        found = [(seq, inputs) for seq, packed in rows if (inputs := unpack_inputs(packed)).get(column) == token]
         erased += len(found)
         for start in range(0, 0 if dry_run else len(found), _ROWS_PER_DELETE):
             seqs, payments = zip(*found[start : start + _ROWS_PER_DELETE], strict=True)
@@ -114,4 +112,5 @@ def _scan(ledger: Ledger, columns: str, condition: str, arguments: list[Any]) ->
 
 def _delete(ledger: Ledger, seqs: Sequence[int]) -> None:
     ledger.connection.among("DELETE FROM labels WHERE payment IN (*)", seqs)
-    ledger.connection.among("DELETE FROM payments WHERE seq IN (*)", seqs)
+    ledger.connection.among("DELETE FROM shadow_scores WHERE payment IN (*)", seqs)
+    ledger.connection.delete_payments(seqs)
