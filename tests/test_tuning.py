@@ -7,8 +7,10 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 import pytest
+from sklearn.ensemble import ExtraTreesClassifier
 from sklearn.metrics import average_precision_score
 from typer.testing import CliRunner
+from xgboost import XGBClassifier
 
 from conftest import plain_payments
 from fraudgate.cli import app
@@ -100,9 +102,6 @@ def test_no_fit_starts_that_would_end_past_the_budget(rows, space, monkeypatch, 
 
 
 def test_every_value_in_the_search_spaces_is_a_parameter_of_its_model():
-    from sklearn.ensemble import ExtraTreesClassifier
-    from xgboost import XGBClassifier
-
     for name, library in (("xgboost", XGBClassifier()), ("extra_trees", ExtraTreesClassifier())):
         assert tuning.SPACES[name].keys() - library.get_params().keys() == {"legitimate_per_fraud"}
 

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from fraudgate.cli.options import Data, ModelPath, Seed, working
-from fraudgate.cli.whatif import read_share as share
+from fraudgate.cli.whatif import read_share
 from fraudgate.errors import SettingsError
 
 commands = typer.Typer()
@@ -44,7 +44,7 @@ def evaluate(
     scorer = Scorer.load(model)
     if days is not None and (scorer.schema.time or not 0 < days < math.inf):
         raise SettingsError("--days must be a positive number, and is only for payments that have no time column.")
-    rate = share("--max-false-positive-rate", max_false_positive_rate) or 0.0
+    rate = read_share("--max-false-positive-rate", max_false_positive_rate) or 0.0
     limits = Limits(false_positive_rate=rate, alerts_per_day=max_alerts_per_day, days=days)
     bundle, deciding = scorer.bundle, scorer.model.name
     with working(f"Scoring {data}") as progress:

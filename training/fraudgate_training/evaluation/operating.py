@@ -7,10 +7,12 @@ import numpy as np
 
 from fraudgate.arrays import Ints
 from fraudgate.costs import Costs
+from fraudgate.errors import SettingsError
 from fraudgate.whatif import Budget, Consequences, Scored, consequences, costs_for, days_spanned, with_fraud_cost_scaled
 from fraudgate_training.evaluation.sample import Sample
 
 FEWEST_FRAUDS = 3
+IN_FORCE = "Costs in force"
 _FACTORS = sorted(np.geomspace(1 / 32, 32, 41).tolist(), key=lambda factor: abs(np.log(factor)))
 """Nearest to the costs in force first, so that those win a tie."""
 
@@ -62,6 +64,19 @@ def operating_points(sample: Sample, model: str, costs: Costs, limits: Limits) -
     validation, test = scored(rows[first]), scored(rows[~first])
     if min(min(half.labels.sum(), (1 - half.labels).sum()) for half in (validation, test)) < FEWEST_FRAUDS:
         return OperatingPoints("There are too few frauds to choose costs on some rows and measure them on others.")
+    try:
+        chosen, notes = _chosen(validation, costs, limits)
+    except SettingsError:
+        chosen, notes = {IN_FORCE: costs}, ["The costs are too near the largest allowed to search around them."]
+    points = []
+    for goal, each in chosen.items():
+        before, after = (consequences(half, each, priced_at=costs) for half in (validation, test))
+        alerts = (after.declines + after.reviews) / test.days if test.days else None
+        points.append(OperatingPoint(goal, each.as_variables(), typical_threshold(sample, each), before, after, alerts))
+    return OperatingPoints(method, points, notes)
+
+
+def _chosen(validation: Scored, costs: Costs, limits: Limits) -> tuple[dict[str, Costs], list[str]]:
     budgets = {
         f"At most {100 * limits.false_positive_rate:g}% of good payments declined": Budget(
             false_positive_rate=limits.false_positive_rate
@@ -72,7 +87,7 @@ def operating_points(sample: Sample, model: str, costs: Costs, limits: Limits) -
         budgets[f"At most {limits.alerts_per_day:,} alerts a day"] = Budget(alerts_per_day=limits.alerts_per_day)
     else:
         notes.append("A limit on alerts per day needs payments with times, or `fraudgate evaluate --days`.")
-    chosen = {"Costs in force": costs, "Least cost": _least_cost(validation, costs)}
+    chosen = {IN_FORCE: costs, "Least cost": _least_cost(validation, costs)}
     for goal, budget in budgets.items():
         if (budget.alerts_per_day or 0) * (validation.days or 0) >= len(validation):
             notes.append(f"{goal} is no limit, as there are fewer payments than that.")
@@ -80,12 +95,7 @@ def operating_points(sample: Sample, model: str, costs: Costs, limits: Limits) -
             chosen[goal] = found
         else:
             notes.append(f"{goal}: no costs keep to that.")
-    points = []
-    for goal, each in chosen.items():
-        before, after = (consequences(half, each, priced_at=costs) for half in (validation, test))
-        alerts = (after.declines + after.reviews) / test.days if test.days else None
-        points.append(OperatingPoint(goal, each.as_variables(), typical_threshold(sample, each), before, after, alerts))
-    return OperatingPoints(method, points, notes)
+    return chosen, notes
 
 
 def _least_cost(scored: Scored, costs: Costs) -> Costs:

@@ -17,8 +17,7 @@ from fraudgate.files.records import read_all
 from fraudgate.files.scoring import history_of
 from fraudgate.files.table import Table
 from fraudgate.models import Graph, Model
-from fraudgate_training.dataset import Dataset, drawn_labels
-from fraudgate_training.dataset import rows_to_fit as rows_to_fit
+from fraudgate_training.dataset import Dataset, drawn_labels, rows_to_fit
 from fraudgate_training.evaluation.overlap import trained_on_share
 from fraudgate_training.pipeline import Training
 

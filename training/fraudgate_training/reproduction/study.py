@@ -1,9 +1,11 @@
 """What a part of `fraudgate reproduce` is given, and what it gives back."""
 
 import hashlib
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
+from importlib.metadata import distributions
 from pathlib import Path
 from typing import Self
 
@@ -20,6 +22,7 @@ from fraudgate_training.tables import aligned
 
 COLUMNS = ("Time", *(f"V{number}" for number in range(1, 29)), "Amount")
 LABEL = "Class"
+_LIBRARIES = re.compile("fraudgate|imbalanced|keras|numpy|scikit|tensorflow|xgboost")
 
 Cell = str | int | float | None
 Row = dict[str, Cell]
@@ -42,6 +45,12 @@ def _shown(cell: Cell) -> str:
     if isinstance(cell, float):
         return f"{cell:.4f}"
     return f"{cell:,}" if isinstance(cell, int) else cell or ""
+
+
+@cache
+def _versions() -> str:
+    found = {f"{each.name}=={each.version}" for each in distributions() if _LIBRARIES.match(each.name or "")}
+    return " ".join(sorted(found))
 
 
 def read_columns(path: Path, columns: tuple[str, ...]) -> tuple[Floats, Floats]:
@@ -87,8 +96,9 @@ class Study:
         return np.sort(np.unique(np.c_[self.numbers, self.labels], axis=0, return_index=True)[1])
 
     def remembered(self, recipe: str, compute: Callable[[], Floats]) -> Floats:
-        """Scores are kept on disk under the data and `recipe`, so that no model is fitted twice."""
-        path = self.folder / "scores" / f"{hashlib.sha256((self.digest + recipe).encode()).hexdigest()[:16]}.npy"
+        """Scores are kept on disk under the data, the libraries' versions and `recipe`: no model is fitted twice."""
+        key = hashlib.sha256(f"{self.digest} {_versions()} {recipe}".encode()).hexdigest()
+        path = self.folder / "scores" / f"{key[:16]}.npy"
         if not path.is_file():
             scores = compute()
             with replacing(path) as draft:
