@@ -203,7 +203,8 @@ def demo(
             f"\nThe console is at http://127.0.0.1:{port}/\n\n"
             f"To apply other costs, edit {folder / '.env'} and run: kill -HUP {pid}\nPress Ctrl-C to stop."
         )
-        acquirer.keep_sending(story.between(LIVE, LAST), rate)
+        with suppress(KeyboardInterrupt):
+            acquirer.keep_sending(story.between(LIVE, LAST), rate)
 
 
 def main() -> None:

@@ -111,7 +111,7 @@ export function openCosts(latest) {
   now = latest;
   if (!unchanged) reset();
   byId("costs-body").hidden = !now.ledger;
-  if (now.ledger) update({ reread: Boolean(forecast) });
+  if (now.ledger) update({ reread: true });
   else show("costs-note", LEDGER_OFF);
 }
 

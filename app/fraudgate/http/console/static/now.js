@@ -18,7 +18,7 @@ function showTraffic(traffic) {
   show("rate", figure(figures(traffic.requests_per_second), "a second"), sparkline(traffic.rates));
   show("latency",
     html("div", { class: "pair" }, figure(ms(traffic.p50_ms), "p50"), figure(ms(traffic.p99_ms), "p99")),
-    muted("From a request's headers to its reply, with the ledger's commit if there is one."),
+    muted("Measured in the service, from a request's headers to its reply."),
     traffic.failures > 0 && html("p", { class: "worse" }, `Requests that failed: ${count(traffic.failures)}. See the service's log.`));
   show("mix", meters(Object.entries(traffic.decisions).map(([decision, made]) => [
     decision[0].toUpperCase() + decision.slice(1), made / (total || 1), decision, total ? `${count(made)} · ${percent(made / total)}` : "0",

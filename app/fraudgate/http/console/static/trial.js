@@ -49,7 +49,7 @@ function showVerdict(result) {
     gauge(result),
     muted(
       result.review_threshold !== null && `Reviewed above ${percent(result.review_threshold)}. `,
-      `Declined above ${percent(result.threshold)}. More unusual than ${percent(result.anomaly_score)} of legitimate payments.`),
+      `Declined above ${percent(result.threshold)}. More unusual than ${percent(Math.min(result.anomaly_score, 0.999))} of legitimate payments.`),
     reasons.map((reason) => html("div", { class: "reason" },
       html("p", {}, reason.message),
       bar(reason.contribution / largest),
@@ -66,10 +66,10 @@ function fillIn(example) {
 
 export function openTrial() {
   ask(call("admin/trial-form"), (reply) => {
-    const typed = JSON.stringify(form?.fields) === JSON.stringify(reply.fields);
+    const sameFields = JSON.stringify(form?.fields) === JSON.stringify(reply.fields);
     form = reply;
     show("try-about", `A trial is not recorded${form.reads_history ? ". It reads history and adds nothing to it." : "."}`);
-    if (typed) return score();
+    if (sameFields) return score();
     inputs = new Map();
     byId("fields").replaceChildren(...form.fields.map(control));
     byId("fields").classList.toggle("many", form.fields.length > 12);
