@@ -20,7 +20,7 @@ import msgspec
 
 from fraudgate import values
 from fraudgate.atomic import replacing
-from fraudgate.bundle import MANIFEST, POINTER, Bundle, locate
+from fraudgate.bundle import MANIFEST, POINTER, Bundle
 from fraudgate.errors import FraudgateError
 
 CHALLENGER = "challenger"
@@ -123,6 +123,8 @@ class Store:
         (self.path / _BUNDLES).mkdir(parents=True, exist_ok=True)
         with (self.path / ".lock").open("a") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
+            for draft in (self.path / _BUNDLES).glob(f".{'[0-9a-f]' * 8}.*"):
+                shutil.rmtree(draft, ignore_errors=True)  # What a process that was killed had half written.
             yield
 
     def _move(self, action: Literal["promote", "rollback"], version: str, evidence: dict[str, float] | None) -> Move:
@@ -141,7 +143,8 @@ class Store:
         return folder
 
     def _folder(self, version: str) -> Path:
-        return self.path / _BUNDLES / version
+        # A store that was laid out by hand may keep a bundle beside its pointer.
+        return self.path / version if (self.path / version / MANIFEST).is_file() else self.path / _BUNDLES / version
 
     def _current_version(self) -> str | None:
         return current.name if (current := self.current) else None
@@ -152,12 +155,12 @@ class Store:
 
     def _point(self, pointer: str, version: str) -> None:
         with replacing(self.path / pointer) as draft:
-            draft.write_text(f"{_BUNDLES}/{version}\n", encoding="utf-8")
+            draft.write_text(f"{self._folder(version).relative_to(self.path)}\n", encoding="utf-8")
 
 
 def locate_challenger(path: Path) -> Path | None:
     """The bundle that `path` offers as a rival: itself, or a model store's challenger if it has one."""
-    return path if (path / MANIFEST).is_file() or locate(path) == path else Store(path).challenger
+    return Store(path).challenger if (path / POINTER).is_file() else path
 
 
 def _is_unused(path: Path) -> bool:

@@ -168,6 +168,7 @@ class Supervisor:
             self._fork(place)
 
     def _keep_monitor(self) -> None:
+        multiprocessing.active_children()  # Reaps those that were dismissed.
         if _MONITOR in self._workers and not self._workers[_MONITOR].process.is_alive():
             logs.warning("monitor_died", "The monitor died, and is being replaced.")
             self._dismiss_monitor()

@@ -78,7 +78,7 @@ class Monitor:
                 after = self._follower.after if self._follower else newest
                 self._follower = None
                 if folder:
-                    scorer = shadow_scorer(folder, self._bundle.schema, self._settings.costs)
+                    scorer = shadow_scorer(folder, self._bundle.schema, self._settings)
                     self._follower = Follower(ledger, scorer, after)
                     logs.info("shadow_loaded", "Scoring a shadow.", shadow_version=scorer.bundle.version)
                 self._shadow_folder = folder

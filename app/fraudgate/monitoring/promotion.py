@@ -14,7 +14,7 @@ from fraudgate.arrays import Floats
 from fraudgate.bundle import MANIFEST, Bundle
 from fraudgate.ledger import Ledger
 from fraudgate.ledger.outcomes import newest_seq
-from fraudgate.monitoring.recorded import obstacle
+from fraudgate.monitoring.recorded import missing_input
 from fraudgate.monitoring.window import Window, read_window, settled
 from fraudgate.scorer import Scorer
 from fraudgate.settings import Settings
@@ -83,7 +83,7 @@ def promote_if_better(
     current = Bundle.read(serving)
     if challenger.digest == current.digest:
         raise StoreError(f"Bundle {challenger.version} is already the current one.")
-    if cause := obstacle(current.schema, challenger.schema):
+    if cause := missing_input(current.schema, challenger.schema):
         raise StoreError(f"Bundle {challenger.version} cannot be tested: {cause}. --force promotes it untested.")
     scorers = [servable(bundle, settings) for bundle in (current, challenger)]
     # If the current bundle's period is unknown, any rows that it saw can only count against the challenger.

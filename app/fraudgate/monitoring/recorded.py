@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fraudgate.arrays import Ints, Matrix
+from fraudgate.arrays import Flags, Ints, Matrix
 from fraudgate.history.recipe import Recipe
 from fraudgate.ledger import Ledger
 from fraudgate.ledger.core import unpack_inputs
@@ -24,35 +24,36 @@ class Recorded(NamedTuple):
 
 class Rebuilt(NamedTuple):
     rows: Ints
-    """Which of those given could be rebuilt."""
+    """Which of those given have the inputs that the schema needs."""
     payments: Payments
     history: Matrix | None
+    undescribed: Flags
+    """Payments whose history is left at zero: they were backfilled, or decided with other history features."""
 
 
-def obstacle(recorded: Schema, wanted: Schema) -> str | None:
+def missing_input(recorded: Schema, wanted: Schema) -> str | None:
     """Why payments that were recorded under one schema cannot be scored under another."""
     kinds = {field.name: field.kind for field in recorded.fields}
     for field in wanted.fields:
         if kinds.get(field.name, None if field.required else field.kind) != field.kind:
-            return f'the ledger has not recorded "{field.name}" as a {field.kind}'
-    if wanted.entities and Recipe.of(wanted) != Recipe.of(recorded):
-        return "the ledger has recorded history features for other entities, or another label_delay"
+            return f'the ledger has not recorded "{field.name}" as a field of the kind {field.kind}'
     return None
 
 
 def rebuild(ledger: Ledger, schema: Schema, recorded: Sequence[Recorded]) -> Rebuilt:
     """History features are the ones recorded with the decision, so nothing that came later can leak into them."""
-    policies = {row.policy for row in recorded}
-    usable = {name for name in policies if not obstacle(ledger.policy(name).input_schema, schema)}
-    recipe = Recipe.of(schema)
-    rows = [at for at, row in enumerate(recorded) if row.policy in usable and (row.features or not recipe)]
+    schemas = {name: ledger.policy(name).input_schema for name in {row.policy for row in recorded}}
+    recipes = {name: Recipe.of(each) for name, each in schemas.items() if not missing_input(each, schema)}
+    rows = [at for at, row in enumerate(recorded) if row.policy in recipes]
     kept = [recorded[at] for at in rows]
     absent: dict[str, Any] = dict.fromkeys(field.name for field in schema.fields)
     inputs = [absent | unpack_inputs(row.inputs) for row in kept]
     payments = Payments.from_inputs(schema, inputs, [row.time for row in kept])
-    history = None
-    if recipe:
-        width = len(recipe.features)
-        last_columns = b"".join(row.features[-4 * width :] for row in kept if row.features)
-        history = np.frombuffer(last_columns, "<f4").reshape(-1, width)
-    return Rebuilt(np.array(rows, np.int64), payments, history)
+    history, undescribed = None, np.zeros(len(kept), np.bool_)
+    if recipe := Recipe.of(schema):
+        size = 4 * len(recipe.features)
+        alike = {name for name, each in recipes.items() if each == recipe}
+        columns = [row.features[-size:] if row.features and row.policy in alike else None for row in kept]
+        history = np.frombuffer(b"".join(each or bytes(size) for each in columns), "<f4").reshape(-1, size // 4)
+        undescribed[:] = [each is None for each in columns]
+    return Rebuilt(np.array(rows, np.int64), payments, history, undescribed)

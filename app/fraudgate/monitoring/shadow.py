@@ -6,14 +6,15 @@ from typing import TYPE_CHECKING
 from msgspec.structs import replace
 
 from fraudgate.bundle import Bundle
-from fraudgate.costs import Costs
 from fraudgate.errors import BundleError
+from fraudgate.history.recipe import Recipe
 from fraudgate.ledger import Ledger
 from fraudgate.ledger.policies import Policy
 from fraudgate.monitoring.figures import Shadow
-from fraudgate.monitoring.recorded import Recorded, obstacle, rebuild
+from fraudgate.monitoring.recorded import Recorded, missing_input, rebuild
 from fraudgate.schema import Schema
 from fraudgate.scorer import Scorer
+from fraudgate.settings import Settings
 
 if TYPE_CHECKING:
     import polars as pl
@@ -24,11 +25,15 @@ _LATEST = """SELECT seq, decision, policy, event_time, inputs, features FROM pay
 _RECORDED = "SELECT payment, decision FROM shadow_scores WHERE payment >= ? AND payment <= ? AND policy = ?"
 
 
-def shadow_scorer(folder: Path, live: Schema, costs: Costs) -> Scorer:
+def shadow_scorer(folder: Path, live: Schema, settings: Settings) -> Scorer:
     bundle = Bundle.read(folder)
-    if cause := obstacle(live, bundle.schema):
+    cause = missing_input(live, bundle.schema)
+    if Recipe.of(bundle.schema) not in (None, Recipe.of(live)):
+        cause = cause or "its history features are for other entities, or another label_delay"
+    if cause:
         raise BundleError(f"{folder} cannot shadow the live bundle: {cause}. Train it with the live bundle's schema.")
-    return Scorer(bundle, costs=costs)
+    model = settings.scorer if settings.scorer in bundle.manifest.models else None
+    return Scorer(bundle, costs=settings.costs, model=model)
 
 
 class Follower:
@@ -48,12 +53,15 @@ class Follower:
         self.figures = replace(self.figures, skipped=self.figures.skipped + start - self.after)
         self.after = newest
         found = self._ledger.connection.execute(_LATEST, [start, newest])
-        rows, payments, history = rebuild(self._ledger, self._scorer.schema, [Recorded(*row[2:]) for row in found])
-        if not len(rows):
+        scorer = self._scorer
+        rows, payments, history, undescribed = rebuild(
+            self._ledger, scorer.schema, [Recorded(*row[2:]) for row in found]
+        )
+        if undescribed.all():
             return
-        probabilities = self._scorer.model.probabilities(self._scorer.encoder.matrix(payments, history))
-        decisions = self._scorer.costs.decide(probabilities, payments.amounts).decisions
-        seqs, live = zip(*[found[row][:2] for row in rows.tolist()], strict=True)
+        probabilities = scorer.model.probabilities(scorer.encoder.matrix(payments, history)[~undescribed])
+        decisions = scorer.costs.decide(probabilities, payments.amounts[~undescribed]).decisions
+        seqs, live = zip(*[found[row][:2] for row in rows[~undescribed].tolist()], strict=True)
         scores = zip(seqs, [self._policy.id] * len(seqs), probabilities.tolist(), decisions.tolist(), strict=True)
         # Replicas all follow the same ledger, so another may have been first.
         self._ledger.connection.insert("shadow_scores", list(scores), "ON CONFLICT DO NOTHING")

@@ -7,9 +7,11 @@ import numpy as np
 import polars as pl
 
 from fraudgate.arrays import Floats, Ints, Matrix
-from fraudgate.history.recipe import DAY
+from fraudgate.errors import Unavailable
+from fraudgate.history.recipe import DAY, MEMORY, Recipe
 from fraudgate.ledger import Ledger
-from fraudgate.ledger.outcomes import PENDING, ROWS_PER_READ, read_outcomes
+from fraudgate.ledger.core import unpack_inputs
+from fraudgate.ledger.outcomes import PENDING, REPORTED, ROWS_PER_READ, read_outcomes
 from fraudgate.monitoring.recorded import Recorded, rebuild
 from fraudgate.payments import Payments, Texts
 from fraudgate.schema import Schema
@@ -87,6 +89,33 @@ def read_window(
         {name: Texts.of([cell for part in each for cell in part.texts[name].cells()]) for name in schema.textual},
         usable["time"].to_numpy() if schema.time else None,
     )
-    history = np.concatenate([part.history for part in parts if part.history is not None]) if schema.entities else None
+    history = None
+    if recipe := Recipe.of(schema):
+        history = np.concatenate([part.history for part in parts if part.history is not None])
+        if (undescribed := np.concatenate([part.undescribed for part in parts])).any():
+            history[undescribed] = _replayed(ledger, recipe, usable.filter(undescribed))
     window = Window(usable["seq"].to_numpy(), usable["time"].to_numpy(), usable["label"].to_numpy(), payments, history)
     return window.take(np.argsort(window.times, kind="stable"))
+
+
+def _replayed(ledger: Ledger, recipe: Recipe, wanted: pl.DataFrame) -> Matrix:
+    """History features from the ledger's events, with each label counted from when it became known."""
+    from fraudgate.history import counting  # Numba loads only for bundles that need it.
+
+    times = wanted["time"].to_numpy()
+    matters = pl.col("time").is_between(times.min() - MEMORY - recipe.label_delay, times.max())
+    fraud = ((pl.col("label_source") == REPORTED) & (pl.col("label") == 1)).cast(pl.Float64)
+    parts, cells = [], {column: list[str | None]() for column in recipe.columns}
+    for chunk in read_outcomes(ledger, also=["inputs"]):
+        chunk = chunk.filter(matters)
+        parts.append(chunk.select("seq", "time", "amount", "label_reported_at", fraud=fraud))
+        for inputs in map(unpack_inputs, chunk["inputs"]):
+            for column, found in cells.items():
+                found.append(value if isinstance(value := inputs.get(column), str) else None)
+    seqs, moments, amounts, reported_at, frauds = (column.to_numpy() for column in pl.concat(parts))
+    texts = {column: Texts.of(found) for column, found in cells.items()}
+    events = counting.Events.of(Payments(np.empty((len(seqs), 0)), amounts, texts, moments), frauds, reported_at)
+    rows = np.isin(seqs, wanted["seq"]).nonzero()[0]
+    if len(rows) < wanted.height:
+        raise Unavailable("Payments were deleted from the ledger while it was being read.")
+    return counting.replay(recipe, events, rows)

@@ -2,7 +2,7 @@
 
 import zlib
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -21,6 +21,7 @@ from fraudgate.store import Store
 from fraudgate_training import detectors, pipeline
 from fraudgate_training.card import MODEL_CARD, model_card
 from fraudgate_training.dataset import FEWEST_OF_A_CLASS, Dataset, drawn_labels
+from fraudgate_training.detectors.xgboost import XGBoost
 from fraudgate_training.learning.bookmark import Bookmark, read_knowledge, write_knowledge
 from fraudgate_training.splits import Fold, Split
 
@@ -41,6 +42,7 @@ class Learner:
     ledger: Ledger
     settings: Settings
     models: Sequence[str] = ()
+    trees: XGBoost = field(default_factory=XGBoost)
     window_seconds: float = 60 * DAY
     trial_seconds: float = 3 * DAY
     """The newest settled payments are kept back for this long, so that a challenger can be tested at once."""
@@ -116,7 +118,9 @@ class Learner:
             names += ["xgboost", "extra_trees", scorer] if scorer == detectors.ENSEMBLE else [scorer]
         chosen, ensemble = pipeline.choose(names)
         for at, detector in enumerate(chosen):
-            if detector.name == "dqn":
+            if detector.name == self.trees.name:
+                chosen[at] = self.trees
+            elif detector.name == "dqn":
                 from fraudgate_training.detectors.dqn import DQN  # TensorFlow is an extra.
 
                 start = read_knowledge(previous) if previous else None
