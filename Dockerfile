@@ -20,6 +20,9 @@ from fraudgate.history.counting import Recipe, warm_up; \
 warm_up(Recipe(entities=[('card', ['card']), ('shop', ['shop'])], label_delay=0, has_amount=True))" \
     && install -m 755 deploy/entrypoint.sh /opt/fraudgate/bin/entrypoint
 
+# An image whose command or bundle does not load fails here, and not when it is deployed.
+RUN fraudgate --help > /dev/null && python -c "from fraudgate import Scorer; Scorer.load()"
+
 FROM ${PYTHON_IMAGE}
 RUN useradd --uid 10001 --user-group --no-create-home --home-dir /state --shell /usr/sbin/nologin fraudgate \
     && install -d -m 700 -o 10001 -g 10001 /state
