@@ -90,14 +90,18 @@ def test_now_follows_live_traffic_and_a_reload(visit, serve, ulb_examples, tmp_p
 
 def test_now_shows_drift_and_the_shadow(visit, serve, plain):
     bundle = plain / "bundle"
-    service = serve("--model", bundle, FRAUDGATE_SHADOW=bundle, FRAUDGATE_MONITOR_SECONDS=0.2)
+    service = serve("--model", bundle, FRAUDGATE_SHADOW=bundle, FRAUDGATE_MONITOR_SECONDS=0.1)
     page = visit(service)
     model = service.get("/model").json()
     expect(page.locator("#shadow")).to_contain_text(model["model_version"])
-    service.post("/score/batch", json={"transactions": [model["examples"]["legitimate"] | {"noise": 9}] * 600})
+    payments = [model["examples"]["legitimate"] | {"noise": 9, "transaction_id": at} for at in range(600)]
+    service.post("/score/batch", json={"transactions": payments})
+    service.post("/feedback", json=[{"transaction_id": at, "is_fraud": at < 3} for at in range(600)])
     expect(page.locator("#drift")).to_contain_text(re.compile(r"Alarm: .*inputs.*PSI \d"))
     expect(page.locator("#shadow")).to_contain_text("Scored600")
     expect(page.locator("#shadow")).to_contain_text("0 stricter, 0 milder")
+    expect(page.locator("#shadow")).to_contain_text("Cost in force30.00Shadow's cost30.00")
+    expect(page.locator("#drift")).to_contain_text("Frauds3 (")
 
 
 def test_a_trial_shows_the_answer_and_its_reasons_and_is_not_recorded(visit, busy):

@@ -35,7 +35,7 @@ def test_the_demo_fills_every_panel_and_leaves_nothing_behind(tmp_path):
             def is_full():
                 now = service.get("/admin/now").json()
                 drift, shadow = now["monitoring"]["drift"], now["monitoring"]["shadow"]
-                return now["traffic"]["p99_ms"] and drift and shadow and shadow["labelled"]
+                return now["traffic"]["p99_ms"] and drift and shadow and shadow["scored"] > 1000
 
             at_first = labels()
             eventually(lambda: is_full() and labels() > at_first, 60)

@@ -32,7 +32,7 @@ from fraudgate.history.recipe import DAY
 from fraudgate.ledger import Ledger, loading
 from fraudgate.monitoring.shadow import ROWS_PER_STEP
 from fraudgate.schema import SchemaFile
-from fraudgate_training import dataset, pipeline, simulation
+from fraudgate_training import simulation
 
 # Days of the story.
 NEW_PATTERN, SERVICE_STARTS, LIVE, TODAY, LAST = 40, 54, 60, 84, 86
@@ -65,6 +65,8 @@ class Story:
 
     def prepare(self, folder: Path, progress: Progress) -> None:
         """Leave what an operator would have: two bundles, a ledger with the past in it, and a `.env`."""
+        from fraudgate_training import dataset, pipeline  # These take seconds to load, and progress shows by now.
+
         data, schema = folder / "payments.csv", folder / "payments.toml"
         for name, last_day in (("model", NEW_PATTERN), ("shadow", SERVICE_STARTS)):
             progress.step(f"Training the {name}")

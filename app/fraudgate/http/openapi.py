@@ -56,6 +56,9 @@ class ModelDescription(msgspec.Struct):
     training: dict[str, Any]
 
 
+_SHAPES: tuple[Any, ...] = (Results, Labelled, Health, ModelDescription, RecordedDecision, Error, Feedback)
+
+
 def _named(name: str) -> dict[str, str]:
     return {"$ref": _REFERENCE.format(name=name)}
 
@@ -102,7 +105,7 @@ def describe(api: FastAPI, scorer: Scorer, *, keyed: bool) -> dict[str, Any]:
         own_id = {scorer.schema.id: f"example-{new_id()}"} if scorer.recipe else {}
         return own_id | scorer.bundle.manifest.examples[kind]
 
-    shapes = (Results, Labelled, Health, ModelDescription, RecordedDecision, Error, Feedback, *_declared(api))
+    shapes = (*_SHAPES, *_declared(api))
     structs = [shape for shape in shapes if issubclass(shape, msgspec.Struct)]
     schemas = msgspec.json.schema_components(structs, ref_template=_REFERENCE)[1]
     schemas |= {shape.__name__: shape.model_json_schema() for shape in shapes if issubclass(shape, pydantic.BaseModel)}
