@@ -69,9 +69,10 @@ class Gate:
             self._load_history()
 
     @classmethod
-    def open(cls, settings: Settings, bundle: Bundle) -> Self:
+    def open(cls, settings: Settings, bundle: Bundle, ledger: Ledger | None = None) -> Self:
+        """`ledger` is that of the settings, if it is open already."""
         scorer = Scorer(bundle, costs=settings.costs, model=settings.scorer, cold_start=settings.cold_start)
-        return cls(scorer, None if settings.ledger_is_off else Ledger.open(settings))
+        return cls(scorer, None if settings.ledger_is_off else ledger or Ledger.open(settings))
 
     @classmethod
     def load(cls, path: str | Path | None = None) -> Self:

@@ -110,7 +110,7 @@ class Validator:
 
     def json_schema(self) -> dict[str, Any]:
         described = self._adapter.json_schema()
-        id_shape = {"type": ["string", "integer", "null"], "minLength": 1, "maxLength": values.LONGEST_ID}
+        id_shape = {"type": ["string", "number", "null"], "minLength": 1, "maxLength": values.LONGEST_ID}
         described["properties"] = {self._schema.id: id_shape, **described["properties"]}
         if self._schema.entities:
             described["required"] = [self._schema.id, *described.get("required", [])]

@@ -26,6 +26,8 @@ _ROUNDED_NUMBER = re.compile(r"\d(?:[.,]\d+)?[eE]\+\d\d")
 _GROUPED_CARD = re.compile(r"\d{4}(?:[ -]\d{1,6}){2,4}")
 _CONTROL = re.compile(r"[\x00-\x1f\x7f]")
 _EPOCH = re.compile(r"\d+(?:\.\d+)?")
+_NUMBER_OR_DATE = re.compile(r"(?:199|20\d)\d(?:0[1-9]|1[0-2])[0-3]\d|4\d{4}\.\d*[1-9]\d*")
+"""Such as 20250304, or a spreadsheet's 45720.71 days."""
 _YEAR_FIRST = re.compile(r"(\d{4})[-/.](\d\d?)[-/.](\d\d?)")
 _NAMED_MONTH = re.compile(r"(\d\d?)[ -]([A-Za-z]{3,9})\.?[ -](\d{4})|([A-Za-z]{3,9})\.? (\d\d?),? (\d{4})")
 _CLOCK = re.compile(r"(\d\d?)(:\d\d[\d:.,]*)\s*([AaPp][Mm])?\s*(.*)")
@@ -101,7 +103,11 @@ def instant(value: object, *, zone: tzinfo | None, time_format: str | None = Non
     """
     text = _as_text(value).strip()
     moment = _by_format(text, time_format) if time_format else None
-    if moment is None and len(text) != len("20250304") and _EPOCH.fullmatch(text):
+    if moment is None and _EPOCH.fullmatch(text):
+        if time_format != "%s" and _NUMBER_OR_DATE.fullmatch(text):
+            raise ValueError(
+                'could be epoch seconds or a date; save it as ISO 8601, or set time_format to "%s" or "%Y%m%d"'
+            )
         seconds = float(text)
     else:
         moment = moment or _by_spelling(text)

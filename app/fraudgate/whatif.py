@@ -28,6 +28,13 @@ class Scored:
     def __len__(self) -> int:
         return len(self.labels)
 
+    def with_pending_estimated(self) -> Self:
+        """Without the approvals that await their outcome, declining more of them would look free."""
+        pending = np.isnan(self.labels)
+        return replace(
+            self, labels=np.where(pending, self.probabilities, self.labels), estimated=self.estimated | pending
+        )
+
     @classmethod
     def from_ledger(cls, ledger: Ledger, *, last: int, now: float | None = None) -> Self:
         """The decisions among the `last` payments recorded."""
@@ -133,16 +140,26 @@ class Budget:
         return all(limit is None or used <= limit * total for used, limit, total in limits)
 
 
+def _scaled(factor: float, *costs: float) -> list[float]:
+    """At three significant figures, so that they can be typed."""
+    return [float(f"{cost * factor:.3g}") for cost in costs]
+
+
 def with_fraud_cost_scaled(costs: Costs, factor: float) -> Costs:
-    """C_FN and its rate move together, at three significant figures so that they can be typed."""
-    fixed, rate = (float(f"{value * factor:.3g}") for value in (costs.false_negative, costs.false_negative_rate))
+    """C_FN and its rate move together."""
+    fixed, rate = _scaled(factor, costs.false_negative, costs.false_negative_rate)
     return replace(costs, false_negative=fixed, false_negative_rate=rate)
 
 
 def costs_for(scored: Scored, costs: Costs, budget: Budget) -> Costs | None:
-    """The costs with the highest C_FN that keeps to the budget, which catch the most fraud. None if none do."""
+    """The costs that stop the most payments within the budget, or None if none keep to it."""
 
     def at(log_ratio: float) -> Costs:
+        if costs.review is not None and budget.alerts_per_day is None:
+            # With a review band, C_FN moves only the reviews, and it is C_FP that moves the declines.
+            factor = costs.false_negative / 10**log_ratio / costs.false_positive
+            fixed, rate = _scaled(factor, costs.false_positive, costs.false_positive_rate)
+            return replace(costs, false_positive=fixed, false_positive_rate=rate)
         return with_fraud_cost_scaled(costs, costs.false_positive * 10**log_ratio / costs.false_negative)
 
     low, high = -7.0, 7.0

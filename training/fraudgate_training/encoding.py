@@ -11,6 +11,8 @@ MOST_CATEGORIES = 20_000
 _FEWEST_ROWS = 5
 """Rarer values count as unseen. That teaches the model what unseen means, and keeps them out of the bundle."""
 _PARTS = 5
+_STRETCHES = 50
+_MANY = 100
 
 
 def fit_encoding(dataset: Dataset) -> tuple[dict[str, CategoryTable], Matrix]:
@@ -45,14 +47,22 @@ def fit_encoding(dataset: Dataset) -> tuple[dict[str, CategoryTable], Matrix]:
     for column, feature in enumerate(features_of(dataset.schema)):
         if feature.kind == "risk":
             matrix[:, column] = risks[feature.name]
+            if len(tables[feature.subject].known) > _MANY:
+                # New values will keep coming. Passing some rows off as such teaches that they are ordinary.
+                hidden = np.random.default_rng(column).random(len(matrix)) < 0.1
+                matrix[hidden, column : column + 2] = tables[feature.subject].unseen
     return tables, matrix
 
 
 def _parts(dataset: Dataset) -> Ints:
-    """Stretches of time where there is one, since frauds that are close in time give each other away."""
+    """Short stretches of time, dealt out in turn.
+
+    Frauds that are close in time give each other away, but a part that was one long stretch would see a new
+    pattern's category at its old risk.
+    """
     if (times := dataset.payments.times) is None:
         return dataset.groups % _PARTS
-    return np.searchsorted(np.quantile(times, np.arange(1, _PARTS) / _PARTS), times)
+    return np.searchsorted(np.quantile(times, np.arange(1, _STRETCHES) / _STRETCHES), times) % _PARTS
 
 
 def _risks(codes: Ints, labels: Floats, is_known: np.ndarray, prior: float) -> Floats:

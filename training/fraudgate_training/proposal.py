@@ -12,6 +12,7 @@ from fraudgate.files.table import Table
 from fraudgate_training.columns import Profile, profiles
 
 _LABEL = {"fraud", "isfraud", "fraudulent", "class", "label", "chargeback", "target"}
+_OUTCOME = {"pattern", "scenario", "outcome", "dispute", "disputed", "refunded", "reason", "decision", "status"}
 _AMOUNT = {"amount", "amt", "price", "value", "total"}
 _TIME = {"time", "date", "datetime", "timestamp", "ts", "at"}
 _ID = {"id", "num", "number", "no", "ref", "reference", "uuid"}
@@ -104,7 +105,8 @@ def propose(path: Path) -> str:
         ) or columns.take(lambda p, name=name: name == "card" and p.holds_card_numbers)  # type: ignore[misc]
     ignored = {
         "looks personal": columns.take(lambda p: _words(p.name) & _PERSONAL or p.sample.str.contains("@").any(), None),
-        "may give the label away": columns.take(lambda p: _words(p.name) & _LABEL, None) + ([] if time else reported),
+        "may give the label away": columns.take(lambda p: _words(p.name) & (_LABEL | _OUTCOME), None)
+        + ([] if time else reported),
         "looks like a clock": columns.take(
             lambda p: _is_time(p) or (p.looks == "number" and "time" in _words(p.name)), None
         ),

@@ -111,8 +111,11 @@ def _comparison(scored: "Scored", now: "Costs", proposed: "Costs") -> str:
             f"frauds caught and {results[1].estimated_cost:,.2f} of the cost in the last column.",
         ]
     if waiting := len(scored) - results[0].labelled:
+        expected = [consequences(scored.with_pending_estimated(), costs, priced_at=proposed).cost for costs in policies]
         lines += [
             "",
-            f"{waiting:,} payments await their outcome. They count in declines and reviews, and in nothing else.",
+            f"{waiting:,} payments await their outcome, and above count only in declines and reviews. Estimated at "
+            f"their probability, they bring the total at the proposed costs to {expected[0]:,.2f} with the decisions "
+            f"in force, and {expected[1]:,.2f} with the proposed ones.",
         ]
     return "\n".join(lines)

@@ -105,7 +105,7 @@ def _run(
     stored: list[list[bytes]] | None,
 ) -> tuple[Matrix, list[list[bytes]]]:
     entities = len(recipe.entities)
-    described = rows >= 0
+    described, horizon = rows >= 0, time.time() + DAY
     out = np.full((np.count_nonzero(described), len(recipe.features)), np.nan, np.float32)
     updated: list[list[bytes]] = [[] for _ in slots]
 
@@ -116,7 +116,7 @@ def _run(
         else:
             states = _unpack([state or _UNSEEN_PAIR for state in stored[entities + pair]], 2)
         is_new = np.full(len(table), np.nan)
-        kernel.run_pairs(table, arrival, pair_slots, states, is_new, moves[pair])
+        kernel.run_pairs(table, arrival, pair_slots, states, is_new, moves[pair], horizon)
         out[rows[described], pair] = is_new[described]
         if stored is not None:
             updated[entities + pair] = _pack(states, list(range(len(states) + 1)))
@@ -142,7 +142,7 @@ def _run(
             column,
             recipe.label_delay,
             recipe.has_amount,
-            time.time() + DAY,
+            horizon,
             stored is not None,
         )
         column += recipe.width_of(entity)

@@ -46,7 +46,9 @@ def compiled(function: Function) -> Function:
 
 
 @compiled
-def run_pairs(events: Floats, order: Ints, slots: Ints, states: Floats, is_new: Floats, moves: Floats) -> None:
+def run_pairs(
+    events: Floats, order: Ints, slots: Ints, states: Floats, is_new: Floats, moves: Floats, horizon: float
+) -> None:
     """Follow each pair's two latest payment times, in `states`.
 
     `moves` tells the entities where to count the pair: NO_MOVE, or else in this payment's bucket and no
@@ -62,7 +64,9 @@ def run_pairs(events: Floats, order: Ints, slots: Ints, states: Floats, is_new: 
         counted_at = before if latest - now > MEMORY else latest
         if not now <= counted_at:
             moves[event] = counted_at if now - counted_at <= MEMORY else nan
-        if not now < latest:
+        if min(now, latest) > horizon >= before:
+            states[slot, 1] = max(now, latest)  # A second impossible time must not push out the last real one.
+        elif not now < latest:
             states[slot, 0], states[slot, 1] = latest, now
         elif not now < before:
             states[slot, 0] = now

@@ -82,7 +82,7 @@ def batch_items(body: bytes) -> list[bytes]:
 
 
 class Feedback(pydantic.BaseModel):
-    transaction_id: Annotated[str, pydantic.BeforeValidator(values.identifier, json_schema_input_type=str | int)]
+    transaction_id: Annotated[str, pydantic.BeforeValidator(values.identifier, json_schema_input_type=str | float)]
     is_fraud: pydantic.StrictBool
     reported_at: str | float | None = pydantic.Field(
         None, description="ISO 8601 or epoch seconds. Without it, the label is known from now on."

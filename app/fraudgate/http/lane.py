@@ -123,7 +123,8 @@ class Lane:
         for future, outcome in zip(futures, outcomes, strict=True):
             if not future.done():
                 future.set_result(outcome)
-        self._on_done(tally, outcomes[-1] if isinstance(outcomes[-1], Unavailable) else None)
+        # After the replies, which need not wait for the counting.
+        self._loop.call_soon(self._on_done, tally, outcomes[-1] if isinstance(outcomes[-1], Unavailable) else None)
 
     def _expire(self, futures: "list[asyncio.Future[Outcome]]") -> None:
         self.stalled = True

@@ -34,8 +34,12 @@ class Release(NamedTuple):
     settings: Settings
     bundle: Bundle
 
-    def open(self) -> Gate:
-        gate = Gate.open(self.settings, self.bundle)
+    def open(self, serving: Service | None = None) -> Gate:
+        """The ledger that is `serving` is kept, with its connections, unless the settings name another."""
+        ledger, new = None, self.settings
+        if serving and (serving.settings.ledger, serving.settings.hash_key) == (new.ledger, new.hash_key):
+            ledger = serving.gate.ledger
+        gate = Gate.open(new, self.bundle, ledger)
         gate.close()  # This thread's connection: the threads that use the gate each open their own.
         return gate
 
@@ -71,6 +75,7 @@ async def _serve(release: Release, listener: socket.socket, metrics: Metrics, su
     def use(latest: Release, gate: Gate) -> None:
         service.use(latest.settings, gate)
         server.config.timeout_lame_duck = latest.settings.drain_seconds
+        loop.call_later(5, gc.collect)  # The old gate, once its last request has ended.
 
     def follow_supervisor() -> None:
         try:
@@ -78,7 +83,7 @@ async def _serve(release: Release, listener: socket.socket, metrics: Metrics, su
                 latest = supervisor.recv()
                 while not supervisor.poll():
                     try:
-                        loop.call_soon_threadsafe(use, latest, latest.open())
+                        loop.call_soon_threadsafe(use, latest, latest.open(service))
                         break
                     except FraudgateError as error:
                         logs.error("reload_delayed", f"This worker will try again: {error}")

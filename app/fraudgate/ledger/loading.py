@@ -1,5 +1,6 @@
 """Loading files into the ledger: past payments, and chargebacks. Both are safe to repeat, beside the service."""
 
+import math
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -52,24 +53,32 @@ def backfill(
         HistoryCache(ledger, recipe).build()
     payments = labels = 0
     for part, entries in _entries(ledger, schema, records, policy.id):
-        reports = [
-            Report(entry.id, label == 1, None if np.isnan(reported_at) else reported_at)
-            for entry, label, estimated, reported_at in zip(
-                entries, part.labels.tolist(), part.estimated.tolist(), part.reported_at.tolist(), strict=True
-            )
-            # A recent "legitimate" in a file only means that no chargeback has come yet.
-            if not estimated and (label == 1 or (label == 0 and _is_mature(entry, schema)))
-        ]
         with ledger.connection.transaction(), current_caches(ledger):
-            payments += len(entries) - len(ledger.add(entries))
+            known = ledger.add(entries)
+            declined = {each for each, decision in ledger.connection.find_payments("decision", list(known)) if decision}
+            reports = [
+                Report(entry.id, label == 1, None if math.isnan(reported_at) else reported_at)
+                for entry, label, estimated, reported_at in zip(
+                    entries, part.labels.tolist(), part.estimated.tolist(), part.reported_at.tolist(), strict=True
+                )
+                if not estimated and (label == 1 or (label == 0 and _needs_saying(entry, schema, entry.id in declined)))
+            ]
             labels += file_in_transaction(ledger, reports, from_file=True).recorded
+        payments += len(entries) - len(known)
         advance(len(entries))
         time.sleep(PAUSE_BETWEEN_WRITES)
     return Backfilled(payments, len(records) - payments, labels)
 
 
-def _is_mature(entry: Entry, schema: Schema) -> bool:
-    return entry.event_time is None or entry.event_time + schema.label_maturity_seconds < entry.recorded_at
+def _needs_saying(entry: Entry, schema: Schema, declined: bool) -> bool:
+    """Whether a file's "legitimate" tells the ledger anything.
+
+    Of a recent payment it only means that no chargeback has come yet, and an old one is legitimate by its age,
+    unless it was declined.
+    """
+    if entry.event_time is None:
+        return True
+    return declined and entry.event_time + schema.label_maturity_seconds < entry.recorded_at
 
 
 def _entries(ledger: Ledger, schema: Schema, records: Records, policy: str) -> Iterator[tuple[Records, list[Entry]]]:

@@ -156,6 +156,7 @@ class _Connection(Connection):
         return repeated
 
     def delete_payments(self, seqs: Sequence[int]) -> None:
+        self.execute("PRAGMA secure_delete = ON")  # FAST leaves the content of pages that become wholly free.
         self._ids.remove(seqs)
         super().delete_payments(seqs)
 

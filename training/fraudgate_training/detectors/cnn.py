@@ -1,8 +1,9 @@
 """The one-dimensional CNN of the comparison paper's Table 1. The raw score is its logit."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
 from sklearn.model_selection import train_test_split
 
 from fraudgate.arrays import Floats, Matrix
@@ -26,11 +27,16 @@ class CNN(Detector):
     most_epochs: int = 500
     patience: int = 30
     learning_rate: float = 6e-5
+    least_gain: float = 2e-4
+    """Without one, the weight penalty alone would keep the loss falling to the last epoch."""
+    standardise: bool = True
 
     def _fit(self, matrix: Matrix, labels: Floats, seed: int) -> FittedNetwork:
         seed_networks(seed)
         flags = len(Scaler.fit(matrix, most_flags=_MOST_FLAGS).flagged)
         scaler = Scaler.fit(matrix, most_telling(matrix, labels, WIDTH - flags), most_flags=flags)
+        if not self.standardise:
+            scaler = replace(scaler, means=np.zeros_like(scaler.means), scales=np.ones_like(scaler.scales))
         fitting, stopping, fitting_labels, stopping_labels = train_test_split(
             scaler.transform(matrix), labels, test_size=0.2, stratify=labels, random_state=seed
         )
@@ -42,9 +48,10 @@ class CNN(Detector):
             validation_data=(stopping, stopping_labels),
             batch_size=128,
             epochs=self.most_epochs,
-            # Without a least gain, the weight penalty alone would keep the loss falling to the last epoch.
             callbacks=[
-                keras.callbacks.EarlyStopping(patience=self.patience, min_delta=2e-4, restore_best_weights=True)
+                keras.callbacks.EarlyStopping(
+                    patience=self.patience, min_delta=self.least_gain, restore_best_weights=True
+                )
             ],
             verbose=0,
         )

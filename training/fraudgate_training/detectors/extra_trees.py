@@ -17,7 +17,7 @@ from fraudgate_training.graphs import ML_OPSET, OPSET
 PARAMETERS = {
     "n_estimators": 60,
     "criterion": "entropy",
-    "max_features": 0.35,
+    "max_features": 10,
     "min_samples_leaf": 3,
     # Bounds the size of the graph, and of its reasons, on any data.
     "max_leaf_nodes": 500,

@@ -101,8 +101,7 @@ class Forecaster:
         pending = np.isnan(scored.labels)
         estimated = int(scored.estimated.sum())
         if proposal.estimate_pending:
-            labels = np.where(pending, scored.probabilities, scored.labels)
-            scored = replace(scored, labels=labels, estimated=scored.estimated | pending)
+            scored = scored.with_pending_estimated()
         amount = float(np.median(np.nan_to_num(np.abs(scored.amounts)))) if len(scored) else 0.0
 
         def outcome(costs: Costs) -> CostOutcome:
