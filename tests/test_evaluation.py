@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from collections import defaultdict
 from pathlib import Path
 
 import numpy as np
@@ -15,7 +16,6 @@ from conftest import plain_payments
 from fraudgate.cli import app
 from fraudgate.errors import FraudgateError
 from fraudgate_training.evaluation import plots
-from harness import run
 
 
 def command(*arguments, **settings):
@@ -27,7 +27,7 @@ def command(*arguments, **settings):
 @pytest.fixture
 def evaluate(monkeypatch):
     """The figures for a frame or a file. Plots take most of the time, and test_report.py looks at them."""
-    monkeypatch.setattr(plots.Figure, "savefig", lambda figure, text, **_: text.write("<svg/>"))
+    monkeypatch.setattr(plots, "plots", lambda report: defaultdict(str))
 
     def evaluate(data, folder, *options, **settings):
         if isinstance(data, pl.DataFrame):
@@ -43,9 +43,9 @@ def served(data, folder, **settings):
     return pl.read_csv("scored.csv")
 
 
-def test_the_command_writes_a_page_and_figures_and_says_what_is_saved(plain, tmp_path):
+def test_the_command_writes_a_page_and_figures_and_says_what_is_saved(plain):
     plain_payments(seed=1).write_csv("new.csv")
-    said = run("evaluate", "new.csv", "--model", plain / "bundle", "--out", "out", cwd=tmp_path, C_FN=50)
+    said = command("evaluate", "new.csv", "--model", plain / "bundle", "--out", "out", C_FN=50)
     report = json.loads(Path("out/report.json").read_text())
     figures = report["models"][report["deciding_model"]]
     assert sorted(path.name for path in Path("out").iterdir()) == ["report.html", "report.json"]
@@ -94,6 +94,8 @@ def test_costs_by_amount_and_reviews_are_priced_payment_by_payment(plain, evalua
     assert figures["cost"] == pytest.approx(cost)
     assert figures["reviews"] == (rows["decision"] == "review").sum() > 0
     assert figures["cost_of_approving_all"] == pytest.approx((rows.filter(Class=1)["Amount"] + 20).sum())
+    limited = points_of(report)["At most 0.1% of good payments declined, with no reviews"]["chosen_on"]
+    assert (limited["reviews"], limited["good_declined"]) == (0, (limited["labelled"] - limited["frauds"]) // 1000)
 
 
 def test_reliability_bands_hold_every_payment_with_exact_binomial_intervals(plain, evaluate):

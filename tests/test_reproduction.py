@@ -7,11 +7,13 @@ import numpy as np
 import polars as pl
 import pytest
 from imblearn.under_sampling import RandomUnderSampler
+from joblib import parallel_config
 from scipy import stats
 from sklearn import metrics as sk
 from sklearn.ensemble import ExtraTreesClassifier
 from sklearn.model_selection import StratifiedShuffleSplit
 from sklearn.preprocessing import StandardScaler
+from threadpoolctl import threadpool_limits
 from typer.testing import CliRunner
 from xgboost import XGBClassifier
 
@@ -39,6 +41,13 @@ def small(monkeypatch):
     """The same recipes with fewer trees."""
     for name in protocol.TREES:
         monkeypatch.setitem(protocol._RECIPES[name]["parameters"], "n_estimators", 15)
+
+
+@pytest.fixture(autouse=True)
+def _one_thread():
+    """On so few rows, threads only wait for each other."""
+    with threadpool_limits(1), parallel_config("sequential"):
+        yield
 
 
 def reproduce(*options):

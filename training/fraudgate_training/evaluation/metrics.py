@@ -16,6 +16,7 @@ from fraudgate.arrays import Flags, Floats, Ints
 RESAMPLES = 2000
 FALSE_POSITIVE_RATES = (0.0001, 0.001, 0.01)
 _MOST_STEPS = 250
+_TOP_STEPS = 50
 
 
 class Estimate(msgspec.Struct, frozen=True):
@@ -92,7 +93,8 @@ class Ranking:
 
     def estimates(self, seed: int = 0) -> dict[str, Estimate]:
         """With many frauds, neighbours share a step while resampling, and the small bias of that is taken out."""
-        cells = self._cells(self._spread(_MOST_STEPS))
+        # The top steps stay apart, since recall at a tiny false-positive rate may lie among them.
+        cells = self._cells(np.union1d(self._spread(_MOST_STEPS), self._steps[:_TOP_STEPS])[::-1])
         coarse, resampled = _ranking_figures(cells), _ranking_figures(_resampled(cells, seed))
         return {
             name: Estimate.of(value, np.clip(resampled[name] + value - coarse[name], 0, 1))

@@ -1,6 +1,6 @@
 """Operating points: costs chosen on one half of the rows, and measured on the other."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import msgspec
 import numpy as np
@@ -77,21 +77,21 @@ def operating_points(sample: Sample, model: str, costs: Costs, limits: Limits) -
 
 
 def _chosen(validation: Scored, costs: Costs, limits: Limits) -> tuple[dict[str, Costs], list[str]]:
-    budgets = {
-        f"At most {100 * limits.false_positive_rate:g}% of good payments declined": Budget(
-            false_positive_rate=limits.false_positive_rate
-        )
-    }
+    # With a review band, C_FN moves reviews and not declines, so any limit on declines would review everything.
+    goal = f"At most {100 * limits.false_positive_rate:g}% of good payments declined"
+    goal += ", with no reviews" * (costs.review is not None)
+    budgets = {goal: (replace(costs, review=None), Budget(false_positive_rate=limits.false_positive_rate))}
     notes = []
     if validation.days:
-        budgets[f"At most {limits.alerts_per_day:,} alerts a day"] = Budget(alerts_per_day=limits.alerts_per_day)
+        goal = f"At most {limits.alerts_per_day:,} alerts a day"
+        budgets[goal] = (costs, Budget(alerts_per_day=limits.alerts_per_day))
     else:
         notes.append("A limit on alerts per day needs payments with times, or `fraudgate evaluate --days`.")
     chosen = {IN_FORCE: costs, "Least cost": _least_cost(validation, costs)}
-    for goal, budget in budgets.items():
+    for goal, (start, budget) in budgets.items():
         if (budget.alerts_per_day or 0) * (validation.days or 0) >= len(validation):
             notes.append(f"{goal} is no limit, as there are fewer payments than that.")
-        elif found := costs_for(validation, costs, budget):
+        elif found := costs_for(validation, start, budget):
             chosen[goal] = found
         else:
             notes.append(f"{goal}: no costs keep to that.")

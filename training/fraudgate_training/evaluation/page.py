@@ -1,5 +1,6 @@
 """The report's two files: a page that needs nothing else, and its figures as JSON."""
 
+from functools import cache
 from pathlib import Path
 
 import jinja2
@@ -43,7 +44,8 @@ def write(report: Report, folder: Path) -> None:
         figures_draft.write_bytes(figures + b"\n")
 
 
-def render(report: Report) -> str:
+@cache
+def _template() -> jinja2.Template:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("fraudgate_training.evaluation", "."),
         autoescape=True,
@@ -52,7 +54,11 @@ def render(report: Report) -> str:
         lstrip_blocks=True,
     )
     environment.filters |= {"money": wording.money, "share": wording.share, "count": "{:,.0f}".format}
-    return environment.get_template("page.html").render(
+    return environment.get_template("page.html")
+
+
+def render(report: Report) -> str:
+    return _template().render(
         report=report,
         words=wording,
         plots=plots.plots(report),
