@@ -22,7 +22,7 @@ from fraudgate.errors import FraudgateError
 from fraudgate_training.detectors.base import Detector
 from fraudgate_training.reproduction import anomaly, classical, comparison, protocol, running, variants
 from fraudgate_training.reproduction.protocol import HoldOut, recipe
-from fraudgate_training.reproduction.study import COLUMNS, Study
+from fraudgate_training.reproduction.study import COLUMNS, Finding, Study
 
 
 @pytest.fixture
@@ -197,3 +197,15 @@ def test_without_tensorflow_the_other_parts_still_run(study, monkeypatch):
     assert set(running.PARTS) - set(running.choose([], study.folder, None)) == {"cnn", "dqn"}
     with pytest.raises(FraudgateError, match=r"\[cnn\] extra"):
         reproduce("--parts", "cnn")
+
+
+def test_the_dqn_part_is_given_the_balanced_file(study, monkeypatch):
+    def found(study):
+        return [Finding("DQN", [{"File": study.balanced_data.name}])]
+
+    monkeypatch.setattr("fraudgate_training.reproduction.dqn.run", found)
+    assert "| ulb.csv |" in reproduce("--parts", "dqn", "--balanced-data", "ulb.csv")
+
+
+def test_the_help_names_every_part():
+    assert all(name in reproduce("--help") for name in running.PARTS)
