@@ -40,12 +40,14 @@ class Plan(NamedTuple):
     fitted: int
     live: int
     learn_every: int
+    rivals: bool = True
+    """Whether the Gaussian and the DQNs run too. Without them, the loop refits the trees alone."""
 
 
 WARM_UP = 30
 SIMULATED = Plan(delay=3, fitted=45, live=72, learn_every=6)
-BLIND = SIMULATED._replace(learn_every=12)
-HANDBOOK = Plan(delay=7, fitted=34, live=112, learn_every=14)
+LOOP_ALONE = SIMULATED._replace(learn_every=12, rivals=False)
+HANDBOOK = Plan(delay=7, fitted=34, live=112, learn_every=28)
 NEW_PATTERN_DAY = 12
 """Of the live days."""
 SETTINGS = Settings()
@@ -92,17 +94,21 @@ class Replay:
         self.days = (stream.payments.times - self.opening) // DAY
         self.store, self.ledger = Store(folder / "store"), Ledger(folder / "ledger.db")
         self.ledger.connection.execute("PRAGMA synchronous = OFF")
-        self.learner = Learner(store=self.store, ledger=self.ledger, settings=SETTINGS, trees=TREES, seed=seed)
+        models = ["xgboost", *["dqn"] * plan.rivals]
+        self.learner = Learner(
+            store=self.store, ledger=self.ledger, settings=SETTINGS, models=models, trees=TREES, seed=seed
+        )
         self.decisions, self.checks, self.promotions, self.agent = {}, [], [], None
 
         fitting = stream.take(self.between(-plan.fitted - plan.delay, -plan.delay))
-        self.frozen = pipeline.train(fitting, [TREES, *pipeline.choose(["dqn"])[0]], seed=seed).bundle
+        self.frozen = pipeline.train(fitting, [TREES, *pipeline.choose(models)[0][1:]], seed=seed).bundle
         self.store.promote(self.frozen, over=None)
         self.scorers = dict.fromkeys(["Frozen", LOOP], _scorer(self.frozen))
-        if not blind:
+        if plan.rivals:
             self.scorers["Gaussian"] = _scorer(self.frozen, "gaussian")
             self._take_up(self.frozen)
             self._train_agent(fitting)
+        if not blind:
             # As in a service that has been running: the ledger starts with the period that the model was fitted on.
             self.serve(self.between(-plan.fitted - plan.delay, 0), [LOOP])
             self.report(self.between(-plan.fitted - plan.delay, -plan.delay), self.opening)
@@ -210,10 +216,11 @@ class Replay:
 
     def _learn(self, day, now):
         if challenger := self.learner.learn(now).challenger:
+            if self.plan.rivals:
+                self._take_up(challenger)
             if self.blind:
                 self.store.promote(challenger, over=self.store.current)
             else:
-                self._take_up(challenger)
                 self.learner.promote(now)
             if self.store.current.name == challenger.version:
                 self.scorers[LOOP] = _scorer(Bundle.read(self.store.path))
@@ -243,7 +250,7 @@ def _scorer(bundle, model=None):
 
 
 def replay(scenario, seed, handbook):
-    plan = {"handbook": HANDBOOK, "blind": BLIND}.get(scenario, SIMULATED)
+    plan = {"handbook": HANDBOOK, "drift": SIMULATED}.get(scenario, LOOP_ALONE)
     with tempfile.TemporaryDirectory() as scratch:
         stream, patterns = _stream(scenario, seed, plan, handbook, Path(scratch))
         made = Replay(stream, plan, seed, Path(scratch), blind=scenario == "blind")

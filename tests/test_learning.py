@@ -10,6 +10,7 @@ from scipy import stats
 from drifting import decide, flagged, payments, report
 from fraudgate import Costs, Scorer
 from fraudgate.bundle import Bundle
+from fraudgate.errors import SettingsError
 from fraudgate.ledger import Ledger
 from fraudgate.ledger.loading import backfill
 from fraudgate.ledger.outcomes import newest_seq
@@ -218,6 +219,16 @@ def test_learn_runs_on_beside_the_ledger_and_promotes_only_when_asked(learner, t
     assert models.current == before
     assert "all above zero" in run("promote", "--model", "models", cwd=tmp_path)
     assert models.current == models.challenger
+
+    models.rollback()
+    live(learner, 500, 3)
+    assert "Promoted." in run("learn", "--model", "models", "--models", "xgboost", "--promote", cwd=tmp_path)
+    assert models.current == models.challenger != before
+
+
+def test_a_misspelt_model_is_refused_before_there_are_labels(learner):
+    with pytest.raises(SettingsError, match='no model "xgbost"'):
+        replace(learner, models=["xgbost"])
 
 
 def test_a_malformed_span_is_named(tmp_path):

@@ -94,7 +94,8 @@ def promote(
         if not trial.passed:
             raise StoreError(f"Bundle {challenger.version} was not promoted. {trial}")
         typer.echo(trial)
-    typer.echo(f"Bundle {challenger.version} is now the current one of {store.path}.")
+    place = store.path if current else f"a new model store, {store.path}"
+    typer.echo(f"Bundle {challenger.version} is now the current one of {place}.")
 
 
 @commands.command()

@@ -50,6 +50,10 @@ class Learner:
     on_step: Callable[[str], None] = lambda step: None
     advance: Callable[[int], None] = lambda rows: None
 
+    def __post_init__(self) -> None:
+        if self.models:
+            pipeline.choose(self.models)  # A misspelt name must not wait weeks for labels before it shows.
+
     def learn(self, now: float, *, afresh: bool = False) -> Round:
         """Nothing changes on disk until the challenger is whole, so a round that is cut short is simply run again."""
         manifest, previous = Bundle.read(self.store.current).manifest, self.store.challenger
@@ -59,14 +63,10 @@ class Learner:
         fresh = before.unread(self.ledger, window)
         if len(window) and not fresh.any():
             return Round(None, 0, "No label has settled or changed since the last challenger.")
-        dataset = Dataset(
-            manifest.input_schema, window.payments, window.history, drawn_labels(window.labels, self.seed)
-        )
+        labels = drawn_labels(window.labels, self.seed)
+        dataset = Dataset(manifest.input_schema, window.payments, window.history, labels)
         folds = _split(dataset.schema, window)
-        if any(
-            np.bincount(dataset.labels[rows].astype(int), minlength=2).min() < FEWEST_OF_A_CLASS
-            for rows in folds.folds[0]
-        ):
+        if min(np.sum(labels[rows] == label) for rows in folds.folds[0] for label in (0, 1)) < FEWEST_OF_A_CLASS:
             account = (
                 f"Too few to learn from: {len(window):,} payments with {window.labels.sum():,.0f} frauds have settled "
                 f"labels. An unreported approval settles after {dataset.schema.label_maturity_seconds / DAY:g} days."
@@ -134,13 +134,14 @@ def _split(schema: Schema, window: Window) -> Split:
 
     They span the window, so that calibration sees the newest fraud too. One card's payments stay together.
     """
-    numbers, unit = window.seqs, "payments"
+    numbers, description = window.seqs, "a fixed quarter of the payments"
     if schema.entities:
         name, columns = next(iter(schema.entities.items()))
         codes, found = window.payments.texts[columns[0]]
         owners = np.array([zlib.crc32(value.encode()) if value else -1 for value in found], np.int64)[codes]
-        numbers, unit = np.where(owners < 0, window.seqs, owners), f"each {name}'s payments together"
+        numbers = np.where(owners < 0, window.seqs, owners)
+        description += f", keeping each {name}'s together"
     # Thinning keeps the lowest lots, so it is the lower digits that choose here.
     held_out = lots(numbers) * 4096 % 1 < _HELD_OUT
     fold = Fold((~held_out).nonzero()[0], held_out.nonzero()[0])
-    return Split([fold], f"a fixed quarter of the window, taking {unit}" if schema.entities else "a fixed quarter")
+    return Split([fold], description)
