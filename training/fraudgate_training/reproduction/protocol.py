@@ -21,7 +21,7 @@ SEED = 42
 LEGITIMATE_PER_FRAUD = 20
 TREES = ("xgboost", "extra_trees")
 _RECIPES: dict[str, dict[str, Any]] = {
-    "cnn": {"most_epochs": 500, "patience": 30, "learning_rate": 6e-5},
+    "cnn": {"most_epochs": 500, "patience": 30, "learning_rate": 6e-5, "least_gain": 0, "standardise": False},
     "xgboost": {
         "parameters": {
             "colsample_bytree": 0.5,
