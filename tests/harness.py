@@ -50,6 +50,13 @@ def free_port():
         return probe.getsockname()[1]
 
 
+def answers(port, path):
+    try:
+        return httpx.get(f"http://127.0.0.1:{port}{path}", verify=False, trust_env=False).is_success
+    except httpx.TransportError:
+        return False
+
+
 class Service(httpx.Client):
     """`fraudgate serve` in a folder of its own, and a client for it."""
 
@@ -82,7 +89,7 @@ class Service(httpx.Client):
             child for child in supervisor.children() if child.status() != "zombie" and child.nice() == supervisor.nice()
         ]
 
-    def metric(self, name, **labels):
+    def metric(self, name, /, **labels):
         families = text_string_to_metric_families(self.get("/metrics").text)
         samples = [sample for family in families for sample in family.samples if sample.name == name]
         return sum(sample.value for sample in samples if labels.items() <= sample.labels.items())

@@ -66,7 +66,8 @@ def _gives_label_away(codes: Ints, labels: Floats, numbers: Floats | None) -> st
         rankings += [codes.astype(np.float64), -codes.astype(np.float64)]
     chosen = (labels == 1) | (np.arange(len(labels)) % (1 + len(labels) // _MOST_ROWS) == 0)
     weights = np.where(labels[chosen] == 1, 1, 1 + len(labels) // _MOST_ROWS)
-    for ranking in rankings:
+    # Among a few rows, an honest input can separate the classes by chance.
+    for ranking in rankings if len(labels) >= 100 else ():
         if average_precision_score(labels[chosen], ranking[chosen], sample_weight=weights) >= 0.995:
             return "gives the label away: alone, it tells frauds from other payments almost perfectly"
     return None

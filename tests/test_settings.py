@@ -1,0 +1,61 @@
+from pathlib import Path
+
+import pytest
+
+from fraudgate.errors import SettingsError
+from fraudgate.settings import Settings, masked_names
+
+
+def test_the_environment_beats_the_file_and_empty_means_unset(monkeypatch):
+    Path(".env").write_text("C_FN=100\nC_FP=2\nC_REVIEW=\nOTHER_PROGRAM=1\nnot even a pair\n")
+    monkeypatch.setenv("C_FN", "50")
+    monkeypatch.setenv("C_FP", "")
+    assert Settings.load().costs.as_variables() == {
+        "C_FN": 50,
+        "C_FP": 2,
+        "C_FN_RATE": 0,
+        "C_FP_RATE": 0,
+        "C_REVIEW": None,
+    }
+    assert masked_names() == ["C_FN"]
+
+
+def test_a_file_saved_on_windows_reads_the_same():
+    Path(".env").write_bytes(b'\xef\xbb\xbfC_FN = "25" # note\r\nexport FRAUDGATE_API_KEYS=a$b, c\r\n')
+    settings = Settings.load()
+    assert settings.costs.false_negative == 25
+    assert [key.get_secret_value() for key in settings.api_keys] == ["a$b", "c"]
+
+
+@pytest.mark.parametrize(
+    ("line", "named"),
+    [
+        ("C_FN=ten", "C_FN"),
+        ("C_FN=1,5", "C_FN"),
+        ("C_FN 100", "C_FN"),
+        ("C_FP=nan", "C_FP"),
+        ("C_FN_RATE=-1", "C_FN_RATE"),
+        ("FRAUDGATE_LEGDER=off", "Did you mean FRAUDGATE_LEDGER"),
+        ("FRAUDGATE_API_KEYS=,", "FRAUDGATE_API_KEYS"),
+    ],
+)
+def test_a_bad_setting_is_refused_by_name(line, named):
+    Path(".env").write_text(line)
+    with pytest.raises(SettingsError, match=named):
+        Settings.load()
+
+
+@pytest.mark.parametrize(
+    "line", ["FRAUDGATE_API_KEY=s3cret", "FRAUDGATE_API_KEYS=s3cret-é", 'FRAUDGATE_HASH_KEY="s3cret']
+)
+def test_no_secret_is_echoed(line):
+    Path(".env").write_text(line, encoding="utf-8")
+    with pytest.raises(SettingsError) as refusal:
+        Settings.load()
+    assert "s3cret" not in str(refusal.value).lower()
+
+
+def test_what_kubernetes_injects_is_ignored(monkeypatch):
+    monkeypatch.setenv("FRAUDGATE_PORT_8000_TCP", "tcp://service:8000")
+    monkeypatch.setenv("FRAUDGATE_SERVICE_HOST", "service")
+    assert Settings.load() == Settings()
