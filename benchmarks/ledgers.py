@@ -1,0 +1,63 @@
+"""Fill a SQLite ledger with millions of decisions, to time what must stay quick on a large one.
+
+    python benchmarks/ledgers.py /some/folder/fraudgate.db --decisions 5000000
+
+A few thousand decisions are made for real. The rest are copies of those under random ids, as callers send.
+"""
+
+import argparse
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+
+import numpy as np
+
+from fraudgate import Gate, Scorer
+from fraudgate.ledger import Ledger
+from fraudgate.ledger.core import Entry
+from fraudgate.ledger.id_index import IdIndex
+from fraudgate.manifest import QUANTILE_LEVELS
+
+_REAL = 5000
+
+
+def made_up_requests(scorer: Scorer, count: int, seed: int = 0, fraud_share: float = 0.002) -> list[dict]:
+    """For a bundle of numbers alone: each field drawn from its training distribution, with a few frauds."""
+    random, manifest = np.random.default_rng(seed), scorer.bundle.manifest
+    columns = {
+        feature.name: np.interp(random.random(count), QUANTILE_LEVELS, feature.quantiles)
+        for feature in manifest.features
+    }
+    frauds = random.random(count) < fraud_share
+    for name, column in columns.items():
+        column[frauds] = manifest.examples["fraudulent"][name] * random.uniform(0.9, 1.3, frauds.sum())
+    columns[scorer.schema.amount] = columns[scorer.schema.amount].round(2)
+    rows = np.column_stack(list(columns.values())).round(14).tolist()
+    return [dict(zip(columns, row, strict=True)) for row in rows]
+
+
+def fill(path: Path, decisions: int) -> None:
+    scorer = Scorer.load()
+    with Ledger(path) as ledger:
+        Gate(scorer, ledger).score_batch(made_up_requests(scorer, _REAL))
+    copied = ", ".join(Entry._fields[1:])
+    with closing(sqlite3.connect(path, isolation_level=None)) as database:
+        database.executescript("PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; PRAGMA cache_size = -1000000")
+        while (missing := decisions - database.execute("SELECT MAX(seq) FROM payments").fetchone()[0]) > 0:
+            database.execute(
+                f"INSERT INTO payments (id, {copied}) SELECT lower(hex(randomblob(12))), {copied} FROM payments "
+                "WHERE seq <= ?",
+                [min(missing, 200_000)],
+            )
+    with Ledger(path) as ledger:
+        ledger.connection.execute("PRAGMA synchronous = OFF")
+        for _ in IdIndex(ledger.connection).merge():
+            pass
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("path", type=Path)
+    parser.add_argument("--decisions", type=int, default=5_000_000)
+    options = parser.parse_args()
+    fill(options.path, options.decisions)

@@ -1,0 +1,131 @@
+"""What the service does when it is killed, reloaded, overloaded or given a long batch.
+
+python benchmarks/operations.py [crashes reloads overload batches start]
+"""
+
+import json
+import random
+import resource
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from pathlib import Path
+
+import psutil
+
+from fraudgate import Scorer
+from fraudgate.ledger import Ledger
+from harness import FRAUDGATE, PostgreSQL, Service, answers, environment, eventually, free_port, run
+from ledgers import made_up_requests
+from load import ON_FIRST_CORE, drive, posts
+from traffic import Traffic
+
+PAYMENTS = [{"transaction_id": "@ID@", **each} for each in made_up_requests(Scorer.load(), 10_000)]
+
+
+def crashes(folder):
+    with PostgreSQL() as postgres:
+        for name, store in (("SQLite", {"FRAUDGATE_LEDGER": folder / "l.db"}), ("PostgreSQL", postgres.new_ledger())):
+            acknowledged, unanswered = {}, []
+            for _ in range(20):
+                with (
+                    Service(folder, "--workers", 2, **store) as service,
+                    Traffic([service.port], PAYMENTS[0], 8) as traffic,
+                ):
+                    # What the last crash left in doubt is retried, as a caller would.
+                    for given in unanswered:
+                        acknowledged[given] = service.post("/score", json=traffic.body(given)).json()
+                    traffic.wait_for(random.randrange(300, 1500))
+                    service.kill()
+                acknowledged |= traffic.acknowledged
+                unanswered = traffic.unanswered
+            with Ledger(store["FRAUDGATE_LEDGER"], hash_key=store.get("FRAUDGATE_HASH_KEY")) as ledger:
+                found = {given: json.loads(reply) for given, (_, reply) in ledger.answers(list(acknowledged)).items()}
+                twice = ledger.connection.value("SELECT COUNT(*) - COUNT(DISTINCT id) FROM payments")
+            lost = sum(found.get(given) != reply for given, reply in acknowledged.items())
+            print(
+                f"{name}, 20 rounds of kill -9: {len(acknowledged):,} acknowledged, {lost} lost or changed, {twice} twice"
+            )
+
+
+def reloads(folder):
+    with Service(folder, "--workers", 2) as service:
+
+        def reload_twenty_times():
+            for cost in range(11, 31):
+                time.sleep(0.15)
+                (folder / ".env").write_text(f"C_FN={cost}")
+                service.reload()
+
+        reloading = threading.Thread(target=reload_twenty_times)
+        reloading.start()
+        loads = []
+        while reloading.is_alive():
+            loads.append(drive(service.port, posts(PAYMENTS), 2))
+        done, failed = (sum(each) for each in zip(*[(load.statuses[200], load.failed) for load in loads], strict=True))
+        print(f"{len(service.events('reloaded'))} reloads under load: {done:,} answered, {failed} failed")
+
+
+def overload(folder):
+    resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
+    with Service(folder, prefix=ON_FIRST_CORE) as service:
+        capacity, (worker,) = drive(service.port, posts(PAYMENTS), 3).rate, service.workers()
+        for _ in range(4):
+            load = drive(service.port, posts(PAYMENTS), 5, rate=2 * capacity, connections=2000)
+            print(
+                f"Twice {capacity:,.0f} requests/s: {dict(+load.statuses)}, p99 of the accepted {load.ms(0.99):.0f} ms, "
+                f"worker {worker.memory_info().rss >> 20} MB"
+            )
+
+
+def batches(folder):
+    run("simulate", "--out", "past.csv", "--cards", 400, "--days", 40, cwd=folder)
+    run("train", "past.csv", "--schema", "past.toml", "--out", "history", "--models", "xgboost", cwd=folder)
+    example = Scorer.load(folder / "history").bundle.manifest.examples["legitimate"] | {"transaction_id": "@ID@"}
+    cases = {
+        "default": ({}, PAYMENTS),
+        "cnn": ({"FRAUDGATE_SCORER": "cnn"}, PAYMENTS),
+        "history": (
+            {"FRAUDGATE_MODEL": "history", "FRAUDGATE_COLD_START": 1},
+            [example | {"card": number, "merchant": number % 300} for number in range(10_000)],
+        ),
+    }
+    for name, (settings, payments) in cases.items():
+        with Service(folder, prefix=ON_FIRST_CORE, **settings) as service:
+            loads, batch = [], posts([{"transactions": payments}], "/score/batch")
+            batch = iter([next(batch) for _ in range(30)])
+            beside = threading.Thread(target=lambda: loads.append(drive(service.port, batch, 3, connections=1)))  # noqa: B023
+            beside.start()
+            worst = {"/score": 0.0, "/healthz": 0.0}
+            while beside.is_alive():
+                for path in worst:
+                    body = payments[0] | {"transaction_id": str(random.random())} if path == "/score" else None
+                    reply = service.request("POST" if body else "GET", path, json=body).raise_for_status()
+                    worst[path] = max(worst[path], reply.elapsed.total_seconds() * 1000)
+                time.sleep(0.01)
+            slowest = ", ".join(f"{path} {ms:.0f} ms" for path, ms in worst.items())
+            print(f"Beside 10,000-row batches ({name}, {loads[0].ms(0.5):.0f} ms each), the slowest was: {slowest}")
+
+
+def start(folder):
+    for scorer in Scorer.load().bundle.manifest.models:
+        port, started = free_port(), time.perf_counter()
+        settings = environment(FRAUDGATE_SCORER=scorer, FRAUDGATE_DRAIN_SECONDS=0)
+        with subprocess.Popen(
+            [*FRAUDGATE, "serve", "--port", str(port)], cwd=folder, env=settings, stderr=subprocess.DEVNULL
+        ) as process:
+            eventually(lambda port=port: answers(port, "/readyz"))
+            seconds = time.perf_counter() - started
+            drive(port, posts(PAYMENTS), 1)
+            print(
+                f"{scorer}: ready in {seconds:.2f} s, worker {psutil.Process(process.pid).children()[0].memory_info().rss >> 20} MB"
+            )
+            process.terminate()
+
+
+if __name__ == "__main__":
+    for part in sys.argv[1:] or ["crashes", "reloads", "overload", "batches", "start"]:
+        with tempfile.TemporaryDirectory() as scratch:
+            globals()[part](Path(scratch))
