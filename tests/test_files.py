@@ -14,7 +14,8 @@ from fraudgate.files import table
 from fraudgate.files.records import read_all
 from fraudgate.files.table import Table
 from fraudgate.files.writer import guarded, unguarded
-from fraudgate.schema import Field, Schema
+from fraudgate.ledger.loading import LabelColumns, read_reports
+from fraudgate.schema import Field, Schema, SchemaFile
 from harness import run
 
 KINDS = {"when": "time", "card": "entity", "zip": "category", "amt": "number"}
@@ -69,6 +70,8 @@ EXPECTED = (
         CLEAN.replace(",1\n", ",TRUE\n").replace(",0\n", ",no\n"),
         CLEAN.replace("2025-03-04", "4 Mar 2025").replace("2025-03-05 12:00:00", "2025/03/05 13:00+01:00"),
         CLEAN.replace("0001,", "0001.0,", 1),
+        CLEAN.replace("4000000000000000002", '"4,000,000,000,000,000,002"'),
+        EUROPEAN.replace("4000000000000000002", "4.000.000.000.000.000.002"),
     ],
 )
 def test_a_file_as_people_save_it_reads_like_a_clean_one(content):
@@ -105,12 +108,38 @@ def test_chunks_do_not_show(monkeypatch):
         (CLEAN.partition("\n")[0], "no rows"),
         (CLEAN.replace("01234", "Zürich").encode("cp1252"), "UTF-8"),
         ("", "no header"),
+        (CLEAN.replace("\n", "\r\n", 2), "one kind of line end"),
+        (CLEAN.replace("\nb,", "\n1.23457E+15,"), 'row 2: "id".* rounded'),
     ],
 )
 def test_what_cannot_be_read_with_certainty_is_refused_without_showing_a_card(content, message):
     with pytest.raises(DataError, match=message) as refusal:
         read(content)
     assert "40000000" not in str(refusal.value)
+
+
+def chargebacks(content, **named):
+    Path("chargebacks.csv").write_text(content)
+    return read_reports(Path("chargebacks.csv"), SchemaFile(label="is_fraud"), LabelColumns(**named))
+
+
+def test_column_names_written_as_words_are_found():
+    assert chargebacks("Transaction ID,Is Fraud,Reported At\n7,no,2025-03-04\n") == [("7", False, 1741046400)]
+
+
+@pytest.mark.parametrize(("saved", "meant"), [("7.0 80.0", ["7", "80"]), ("7.0 7.1", ["7.0", "7.1"])])
+def test_whole_number_ids_saved_as_floats_are_the_same_ids(saved, meant):
+    reports = chargebacks("transaction_id\n" + saved.replace(" ", "\n"))
+    assert [report.transaction_id for report in reports] == meant
+
+
+def test_a_spreadsheets_day_numbers_are_not_taken_for_seconds(monkeypatch):
+    monkeypatch.setattr(table, "CHUNK_ROWS", 2)
+    content = "transaction_id,reported_at\na,45670\nb,45691\n"
+    with pytest.raises(DataError, match=r"row 1.*count of days"):
+        chargebacks(content)
+    assert [report.reported_at for report in chargebacks(content, time_format="%s")] == [45670, 45691]
+    assert [report.reported_at for report in chargebacks(content.replace("45670", "0"))] == [0, 45691]
 
 
 def test_the_schema_settles_an_ambiguous_decimal_mark():

@@ -33,6 +33,8 @@ def test_a_file_saved_on_windows_reads_the_same():
         ("C_FN=ten", "C_FN"),
         ("C_FN=1,5", "C_FN"),
         ("C_FN 100", "C_FN"),
+        ("set C_FN=100", "C_FN"),
+        ("$env:C_FN=100", "C_FN"),
         ("C_FP=nan", "C_FP"),
         ("C_FN_RATE=-1", "C_FN_RATE"),
         ("FRAUDGATE_LEGDER=off", "Did you mean FRAUDGATE_LEDGER"),
@@ -46,7 +48,14 @@ def test_a_bad_setting_is_refused_by_name(line, named):
 
 
 @pytest.mark.parametrize(
-    "line", ["FRAUDGATE_API_KEY=s3cret", "FRAUDGATE_API_KEYS=s3cret-é", 'FRAUDGATE_HASH_KEY="s3cret']
+    "line",
+    [
+        "FRAUDGATE_API_KEY=s3cret",
+        "FRAUDGATE_API_KEYS:s3cret",
+        "FRAUDGATE_API_KEYS:s3cret==",
+        "FRAUDGATE_API_KEYS=s3cret-é",
+        'FRAUDGATE_HASH_KEY="s3cret',
+    ],
 )
 def test_no_secret_is_echoed(line):
     Path(".env").write_text(line, encoding="utf-8")

@@ -216,6 +216,43 @@ def test_the_proposed_schema_finds_the_roles_and_leaves_out_personal_columns(sim
     assert len(dataset.load(Path("data.csv"), schema)) == frame.height
 
 
+def test_no_schema_is_proposed_for_a_file_that_reads_as_one_column():
+    Path("data.csv").write_text("a,b,Class\n1,2,0\n  \n3,4,1\n")
+    with pytest.raises(DataError, match="line of spaces"):
+        propose(Path("data.csv"))
+
+
+def test_card_numbers_with_thousands_marks_never_become_an_input():
+    cards = pl.format("4,000,000,000,000,{}", row % 50 + 100)
+    with pytest.raises(DataError, match='card numbers or other long ids: "pan"'):
+        load(plain_payments(1500).with_columns(pan=cards))
+
+
+@pytest.mark.parametrize(
+    ("keys", "message"),
+    [
+        ('categorical = ["Card"]\ntime = "t"\nentities = {card = "card"}', "two roles"),
+        ('amount = "amt"\nignore = ["AMT"]', "two roles"),
+        ('time = ["year", "month", "day"]', "a date column and a time column"),
+    ],
+)
+def test_a_schema_that_does_not_hang_together_is_refused(keys, message):
+    Path("schema.toml").write_text(f'label = "Class"\n{keys}')
+    with pytest.raises(DataError, match=message):
+        SchemaFile.read(Path("schema.toml"))
+
+
+def test_a_column_is_optional_in_whatever_case_the_schema_spells_it():
+    schema = load(plain_payments(1500), 'label = "Class"\namount = "Amount"\noptional = ["AMOUNT"]').schema
+    required = {field.name: field.required for field in schema.fields}
+    assert (required["a"], required["Amount"]) == (True, False)
+
+
+def test_a_misspelt_name_under_ignore_is_pointed_out():
+    (note,) = load(plain_payments(1500), 'label = "Class"\nignore = ["nosie", "B"]').notes
+    assert note.startswith("nosie: ")
+
+
 def test_the_simulation_is_seeded_and_its_new_pattern_starts_on_the_day():
     first, again = (simulation.simulate(days=20, cards=300, new_pattern_day=10, seed=3) for _ in range(2))
     assert first.equals(again)

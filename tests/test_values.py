@@ -25,6 +25,15 @@ def test_a_date_that_could_go_either_way_needs_a_format():
     assert values.instant("04/03/2025 17:05", zone=UTC, time_format="%d/%m/%Y %H:%M") == MOMENT
 
 
+def test_a_format_with_the_month_for_the_minute_is_explained():
+    with pytest.raises(ValueError, match="%M the minute"):
+        values.instant("04/03/2025 17:05", zone=UTC, time_format="%d/%m/%Y %H:%m")
+
+
+def test_an_ip_address_is_not_a_number_with_thousands_marks():
+    assert values.key("192.168.100.200") == "192.168.100.200"
+
+
 def test_a_time_without_an_offset_needs_a_zone():
     with pytest.raises(ValueError, match="timezone"):
         values.instant("2025-03-04 18:05", zone=None)

@@ -71,14 +71,17 @@ class SchemaFile(Frozen):
     def _hangs_together(self) -> Self:
         if (self.entities or self.label_time) and not self.time:
             raise ValueError('entities and label_time need a time column; add time = "<column>"')
+        if len(self.time) > 2:
+            raise ValueError("time is one column, or a date column and a time column")
         if len(self.entities) > MOST_ENTITIES or not all(self.entities.values()):
             raise ValueError(f"there can be up to {MOST_ENTITIES} entities, each with at least one column")
         if len({frozenset(columns) for columns in self.entities.values()}) < len(self.entities):
             raise ValueError("two entities have the same columns; remove one")
-        single = [self.label, self.id, self.amount, self.label_time, self.currency and self.currency.column]
+        single = [self.label, self.id, self.amount, self.label_time, self.currency.column if self.currency else None]
         roles = [*filter(None, single), *self.time, *{*self.categorical, *self.entity_columns}]
-        for column in roles:
-            if roles.count(column) > 1 or (column in self.ignore and column != self.id):
+        names, ignored = [values.folded(column) for column in roles], set(map(values.folded, self.ignore))
+        for column, name in zip(roles, names, strict=True):
+            if names.count(name) > 1 or (name in ignored and column != self.id):
                 raise ValueError(f'"{column}" has two roles; keep it under one key')
         return self
 

@@ -1,6 +1,7 @@
 """Settings, from the environment and then `.env`."""
 
 import os
+import re
 from collections.abc import Mapping
 from difflib import get_close_matches
 from pathlib import Path
@@ -15,6 +16,8 @@ from fraudgate.schema import Frozen, explain
 
 ENV_FILE = Path(".env")
 _OUR_PREFIXES = ("FRAUDGATE_", "C_FN", "C_FP", "C_REVIEW")
+_OUR_NAME = re.compile(rf"(?:^|[\s:])((?:{'|'.join(_OUR_PREFIXES)})\w*)")
+"""The name alone: what follows it on a malformed line may be a key."""
 _KUBERNETES_PREFIXES = ("FRAUDGATE_PORT", "FRAUDGATE_SERVICE_")
 
 
@@ -125,8 +128,7 @@ def _from_file() -> dict[str, str]:
     except (OSError, UnicodeDecodeError):
         raise SettingsError(f"{ENV_FILE} cannot be read. Save it as UTF-8, readable by this user.") from None
     for line in lines:
-        text = line.original.string.strip().removeprefix("export ").upper()
-        if text.startswith(_OUR_PREFIXES) and (line.error or line.value is None):
-            name = text.replace("=", " ").split()[0]
-            raise SettingsError(f"{ENV_FILE}: the line for {name} is malformed. Write it as NAME=value.")
+        malformed = line.error or (line.key and (line.value is None or not line.key.isidentifier()))
+        if malformed and (name := _OUR_NAME.search(line.original.string.upper())):
+            raise SettingsError(f"{ENV_FILE}: the line for {name[1]} is malformed. Write it as NAME=value.")
     return _ours({line.key: line.value for line in lines if line.key and line.value is not None})

@@ -22,8 +22,11 @@ BOOLEAN_WORDS = {
 SECONDS_IN = {"d": 86_400, "h": 3600, "m": 60, "s": 1}
 
 _WHOLE_NUMBER = re.compile(r"(-?\d+)[.,]0+")
-_ROUNDED_NUMBER = re.compile(r"\d(?:[.,]\d+)?[eE]\+\d\d")
-_GROUPED_CARD = re.compile(r"\d{4}(?:[ -]\d{1,6}){2,4}")
+ROUNDED_NUMBER = r"\d(?:[.,]\d+)?[eE]\+\d\d"
+_ROUNDED_NUMBER = re.compile(ROUNDED_NUMBER)
+IN_THOUSANDS = r"\d{1,3}(?:(?:,\d{3}){4,6}|(?:\.\d{3}){4,6}|(?:['\s]\d{3}){4,6})"
+"""A card number with thousands marks. An IP address has fewer groups."""
+_GROUPED_CARD = re.compile(r"\d{4}(?:[ -]\d{1,6}){2,4}|" + IN_THOUSANDS)
 _CONTROL = re.compile(r"[\x00-\x1f\x7f]")
 _EPOCH = re.compile(r"\d+(?:\.\d+)?")
 _NUMBER_OR_DATE = re.compile(r"(?:199|20\d)\d(?:0[1-9]|1[0-2])[0-3]\d|4\d{4}\.\d*[1-9]\d*")
@@ -68,7 +71,7 @@ def key(value: object) -> str | None:
     if whole := _WHOLE_NUMBER.fullmatch(text):
         return whole[1]
     if _GROUPED_CARD.fullmatch(text):
-        return text.replace(" ", "").replace("-", "")
+        return re.sub(r"\D", "", text)
     if _ROUNDED_NUMBER.fullmatch(text):
         raise ValueError("is a long number that has been rounded, as spreadsheets do; it is needed as text")
     return " ".join(unicodedata.normalize("NFC", text).split()) or None
@@ -78,6 +81,11 @@ def category(value: object) -> str | None:
     """A category's value, in which letter case does not count."""
     text = key(str(value) if isinstance(value, bool) else value)
     return text and text.casefold()
+
+
+def folded(name: str) -> str:
+    """Column names match whatever their letter case and surrounding space, and "Is Fraud" is "is_fraud"."""
+    return "_".join(unicodedata.normalize("NFC", name).split()).casefold()
 
 
 def boolean(value: object) -> bool:
@@ -126,6 +134,10 @@ def _by_format(text: str, time_format: str) -> datetime | None:
         return datetime.strptime(text, time_format)  # noqa: DTZ007 - the caller adds the zone
     except ValueError:
         return None
+    except re.error:
+        raise ValueError(
+            "cannot be read, as the time_format repeats a code; %m is the month and %M the minute"
+        ) from None
 
 
 def _by_spelling(text: str) -> datetime:

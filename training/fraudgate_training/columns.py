@@ -10,11 +10,13 @@ from fraudgate import values
 from fraudgate.errors import DataError
 from fraudgate.files.cells import as_text, spelt_as, without_missing
 from fraudgate.files.records import EXPORT_COLUMNS, LABEL_SOURCE
-from fraudgate.files.table import ROW, Table, folded
+from fraudgate.files.table import ROW, Table
 from fraudgate.schema import Field, Kind, Schema, SchemaFile
+from fraudgate.values import folded
 
 _SAMPLE_PER_CHUNK = 1024
 _ULB_COLUMNS = ("Time", "V1", "V28")
+_LONG_DIGITS = r"\d{12,19}(\.0+)?|\d{4}([ -]\d{3,6}){2,4}|\d[.,]\d*[eE]\+1[2-8]|" + values.IN_THOUSANDS
 
 
 @dataclass(frozen=True)
@@ -55,7 +57,7 @@ def _profile(column: pl.Series) -> Profile:
     text = as_text(column).drop_nulls()
     filled = without_missing(text).drop_nulls()
     numbers = max(spelt_as(filled, mark).count() for mark in ".,")
-    long_digits = filled.str.contains(r"^(\d{12,19}(\.0+)?|\d{4}([ -]\d{3,6}){2,4}|\d[.,]\d*[eE]\+1[2-8])$").sum()
+    long_digits = filled.str.contains(f"^({_LONG_DIGITS})$").sum()
     looks: Literal["number", "boolean", "text"] = "text"
     # A stray bad cell among numbers is reported as that, when the column is read.
     if numbers >= 0.9 * len(filled) and not filled.str.contains(r"^0\d+$").any():

@@ -12,7 +12,7 @@ from fraudgate import values
 from fraudgate.arrays import Floats, Ints, Matrix
 from fraudgate.errors import DataError
 from fraudgate.features import Encoder, features_of
-from fraudgate.files.records import Records, read_all
+from fraudgate.files.records import LABEL_SOURCE, Records, read_all
 from fraudgate.files.scoring import history_of
 from fraudgate.files.table import Table
 from fraudgate.payments import Payments
@@ -89,6 +89,9 @@ def load(
     refuse_leaks(path, schema, payments, labels)
     if hidden := [name for name in schema.categorical if name in schema.secret]:
         notes.append(f"{', '.join(hidden)}: used as an entity alone, so that the values stay out of the bundle.")
+    # An export never has the ignored columns.
+    if LABEL_SOURCE not in table and (absent := [name for name in schema.ignore if name not in table]):
+        notes.append(f"{', '.join(absent)}: under `ignore`, and not in the file. Check the spelling.")
     if schema.entities and not (schema.label_delay or schema.label_time):
         notes.append("The schema has no label_delay, so history counts a fraud 30 days after its payment.")
     return Dataset(schema, payments, history_of(records, table, schema, rows), labels, tuple(notes))
@@ -117,7 +120,7 @@ def _as_found(field: Field, schema: Schema, records: Records) -> Field:
         missing, signed = np.array([value is None for value in found])[codes].any(), True
     else:
         return field
-    required = not missing and field.name not in schema.optional
+    required = not missing and values.folded(field.name) not in map(values.folded, schema.optional)
     return Field(name=field.name, kind=field.kind, required=required, signed=bool(signed))
 
 

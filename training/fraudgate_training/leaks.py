@@ -9,6 +9,7 @@ from fraudgate.arrays import Floats, Ints
 from fraudgate.errors import DataError
 from fraudgate.payments import Payments
 from fraudgate.schema import Schema
+from fraudgate.values import folded
 
 _MOST_ROWS = 200_000
 
@@ -16,7 +17,7 @@ _MOST_ROWS = 200_000
 def refuse_leaks(path: Path, schema: Schema, payments: Payments, labels: Floats) -> None:
     findings = []
     for name in schema.names("number", "boolean", "category"):
-        if name in schema.trusted:
+        if folded(name) in map(folded, schema.trusted):
             continue
         if name in schema.numeric:
             column = payments.numbers[:, schema.numeric.index(name)]

@@ -7,8 +7,9 @@ from datetime import UTC
 from pathlib import Path
 
 from fraudgate import values
+from fraudgate.errors import DataError
 from fraudgate.files.records import EXPORT_COLUMNS, LABEL_SOURCE
-from fraudgate.files.table import Table
+from fraudgate.files.table import EVEN_ROWS, Table
 from fraudgate_training.columns import Profile, profiles
 
 _LABEL = {"fraud", "isfraud", "fraudulent", "class", "label", "chargeback", "target"}
@@ -67,6 +68,8 @@ class _Columns:
 
 def propose(path: Path) -> str:
     table = Table(path)
+    if len(table.columns) < 2:
+        raise DataError(f"{path} reads as a single column. {EVEN_ROWS}")
     names = [name for name in table.columns if LABEL_SOURCE not in table or name not in EXPORT_COLUMNS]
     columns = _Columns(profiles(table, names).values())
     lines = ["# A guess: read it and correct it. docs/schema.md describes every key.", ""]

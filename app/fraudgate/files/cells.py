@@ -19,6 +19,9 @@ _NO_TEXT = ["", "NULL", "null", "\\N", "#N/A"]
 _NO_NUMBER = ["", "null", "\\n", "#n/a", "n/a", "na", "nan", "none"]
 """As text, NA is Namibia; as a number, it can only be missing."""
 
+_SERIAL_DAYS = (36_526, 54_789)
+"""The years 2000 to 2049, as spreadsheets number their days."""
+
 _EITHER_WAY = r"^[+-]?[1-9]\d{0,2}[.,]\d{3}$"
 _GROUPING = {".": "[,' \u00a0\u202f\u2019]", ",": "[.' \u00a0\u202f\u2019]"}
 _SPELLING = {
@@ -53,10 +56,12 @@ def spelt_as(text: pl.Series, mark: str) -> pl.Series:
 class Cells:
     """Casts the chunks of one table, and remembers how its columns spell numbers."""
 
-    def __init__(self, table: Table, *, decimal: str | None = None) -> None:
+    def __init__(self, table: Table, *, decimal: str | None = None, time_format: str | None = None) -> None:
         self._table = table
         self._decimal = decimal
+        self._time_format = time_format
         self._marks: dict[str, str] = {}
+        self._with_times: set[str] = set()
 
     def refuse(self, chunk: pl.DataFrame, name: str, bad: Flags, why: str, *, secret: bool = False) -> NoReturn:
         at = int(bad.argmax())
@@ -147,13 +152,28 @@ class Cells:
 
     def times(self, chunk: pl.DataFrame, names: Sequence[str], read: Callable[[str], float]) -> Floats:
         parts = pl.DataFrame([as_text(chunk[name]) for name in names])
-        return self.floats(chunk, parts.select(pl.concat_str(pl.all(), separator=" ")).to_series(), read)
+        times = self.floats(chunk, parts.select(pl.concat_str(pl.all(), separator=" ")).to_series(), read)
+        # Seconds counted from a file's start pass through this range too, but do not begin in it.
+        if names[0] not in self._with_times and (given := ~np.isnan(times)).any():
+            self._with_times.add(names[0])
+            if (
+                self._time_format != "%s"
+                and _SERIAL_DAYS[0] <= times[given].min() <= times[given].max() < _SERIAL_DAYS[1]
+            ):
+                why = 'looks like a count of days. Save it as ISO 8601, or set time_format to "%s" if it is seconds'
+                self.refuse(chunk, names[0], given, why)
+        return times
 
     def ids(self, chunk: pl.DataFrame, name: str) -> pl.Series:
         column = chunk[name]
         if column.dtype.is_float():
             column = pl.Series(name, self.texts(chunk, name, values.key, secret=False).cells(), pl.String)
         ids = unguarded(as_text(column))
+        if ids.str.contains(r"^\d+\.0$").all():  # Whole numbers, saved by a program that held them as floats.
+            ids = ids.str.strip_suffix(".0")
+        if (rounded := ids.str.contains(f"^{values.ROUNDED_NUMBER}$").fill_null(False)).any():
+            why = "is a long number that a spreadsheet has rounded. Save the column as text"
+            self.refuse(chunk, name, rounded.to_numpy(), why)
         doubtful = (ids.str.len_chars() > values.LONGEST_ID) | ids.str.contains(r"\p{Cc}")
         if doubtful.any():
             self.mapped(chunk.filter(doubtful), ids.filter(doubtful), values.identifier)

@@ -94,7 +94,7 @@ def _joined(parts: Sequence[Texts]) -> Texts:
 class _Reader:
     def __init__(self, table: Table, schema: Schema, labelled: bool) -> None:
         self._schema = schema
-        self._cells = Cells(table, decimal=schema.decimal)
+        self._cells = Cells(table, decimal=schema.decimal, time_format=schema.time_format)
         extras = [schema.id]
         if labelled and schema.label in table:
             extras += [schema.label, schema.label_time or LABEL_REPORTED_AT, LABEL_SOURCE, PERIOD_SETTLED]

@@ -11,21 +11,21 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from fraudgate.errors import DataError
+from fraudgate.values import folded
 
 CHUNK_ROWS = 32_768
 ROW = "\0row"
 """A column in each chunk: the row's number, from 1 below the header."""
+EVEN_ROWS = (
+    "Check that it is a whole CSV file, with as many cells in each row as in the header, "
+    "one kind of line end, and no line of spaces alone."
+)
 
 _DIALECT = "quote = '\"', escape = '\"', comment = '', all_varchar = true, header = false, sample_size = 2048"
 
 
 def is_parquet(path: Path) -> bool:
     return path.suffix.lower() in (".parquet", ".pq")
-
-
-def folded(name: str) -> str:
-    """Column names match whatever their letter case and surrounding space."""
-    return " ".join(name.split()).casefold()
 
 
 class Table:
@@ -52,7 +52,7 @@ class Table:
         if missing := [name for name in names if name not in self]:
             advice = "Add it, or correct the name." if len(missing) == 1 else "Add them, or correct the names."
             if len(self.columns) == 1:
-                advice = "Check that every row has as many cells as the header."
+                advice = EVEN_ROWS
             # A file without a header has values, perhaps card numbers, where the names should be.
             names = [name for name in self.columns if sum(map(str.isdigit, name)) < 8]
             raise DataError(
@@ -124,9 +124,9 @@ def _cause(message: str, path: Path) -> str:
     first = message.partition("\n")[0].removeprefix("Invalid Input Error: ").rstrip(".")
     if is_parquet(path):
         return f"{first}. Check that it is a whole Parquet file."
-    if "unicode" in message.lower() or "utf-8" in message.lower():
+    if "invalid unicode" in message.lower():
         return "it is not UTF-8 text. Save it as CSV UTF-8."
-    return f"{first}. Check that it is a whole CSV file, with as many cells in each row as in the header."
+    return f"{first}. {EVEN_ROWS}"
 
 
 def _listed(names: Sequence[str]) -> str:

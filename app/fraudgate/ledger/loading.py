@@ -139,9 +139,9 @@ def read_reports(path: Path, schema: SchemaFile, named: LabelColumns) -> list[Re
         raise DataError(
             f'{path} has no "is_fraud" column. Name the label with --label, or pass --all-fraud if all rows are frauds.'
         )
-    zone = schema.zone or UTC
-    instant = partial(values.instant, zone=zone, time_format=named.time_format or schema.time_format)
-    cells, reports = Cells(table), []
+    time_format = named.time_format or schema.time_format
+    instant = partial(values.instant, zone=schema.zone or UTC, time_format=time_format)
+    cells, reports = Cells(table, time_format=time_format), []
     for chunk in table.chunks([name for name in (id_column, label, reported) if name]):
         ids = cells.ids(chunk, id_column)
         frauds = cells.booleans(chunk, label) if label else np.ones(chunk.height)
