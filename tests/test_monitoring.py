@@ -1,4 +1,5 @@
 import time
+from contextlib import ExitStack, closing
 
 import psutil
 import pytest
@@ -34,19 +35,27 @@ def sqlite(tmp_path):
         yield opened
 
 
-def watching(bundle, **settings):
-    """A function that has a monitor measure, and returns its figures."""
-    board = Board()
-    monitor = Monitor(Settings(FRAUDGATE_MONITOR_SECONDS=1e-9, **settings), bundle, board)
+@pytest.fixture
+def watching():
+    """Start a monitor, and get a function that has it measure and returns its figures."""
 
-    def measure():
-        monitor.tick()
-        return board.latest()
+    def start(bundle, **settings):
+        board = Board()
+        monitor = running.enter_context(
+            closing(Monitor(Settings(FRAUDGATE_MONITOR_SECONDS=1e-9, **settings), bundle, board))
+        )
 
-    return measure
+        def measure():
+            monitor.tick()
+            return board.latest()
+
+        return measure
+
+    with ExitStack() as running:
+        yield start
 
 
-def test_traffic_like_the_training_data_raises_no_alarm(ledger, store, bundle):
+def test_traffic_like_the_training_data_raises_no_alarm(watching, ledger, store, bundle):
     transactions, frauds = payments(3000, 1)
     results = decide(ledger, bundle, transactions)
     report(ledger, results, frauds)
@@ -59,14 +68,14 @@ def test_traffic_like_the_training_data_raises_no_alarm(ledger, store, bundle):
     assert figures.outcomes.expected_frauds == pytest.approx(sum(result.fraud_probability for result in results))
 
 
-def test_a_shifted_input_is_named_and_moves_the_scores_and_the_anomaly_rate(sqlite, bundle):
+def test_a_shifted_input_is_named_and_moves_the_scores_and_the_anomaly_rate(watching, sqlite, bundle):
     decide(sqlite, bundle, [each | {"a": each["a"] + 3} for each in payments(1000, 1)[0]])
     figures = watching(bundle)()
     assert figures.alarms == ["inputs", "scores", "anomalies"]
     assert [each.feature for each in figures.drift.inputs if each.psi > 0.25] == ["a"]
 
 
-def test_a_fraud_that_looks_ordinary_shows_only_once_it_is_labelled(sqlite, bundle):
+def test_a_fraud_that_looks_ordinary_shows_only_once_it_is_labelled(watching, sqlite, bundle):
     transactions, frauds = payments(3000, 1, new_pattern=True)
     results, measure = decide(sqlite, bundle, transactions), watching(bundle)
     report(sqlite, results, frauds, frauds)
@@ -75,13 +84,13 @@ def test_a_fraud_that_looks_ordinary_shows_only_once_it_is_labelled(sqlite, bund
     assert measure().alarms == ["calibration", "cost"]
 
 
-def test_a_few_payments_or_another_bundles_are_not_measured(sqlite, bundle, rival):
+def test_a_few_payments_or_another_bundles_are_not_measured(watching, sqlite, bundle, rival):
     decide(sqlite, rival, payments(900, 1)[0])
     decide(sqlite, bundle, payments(100, 2)[0])
     assert watching(bundle)().drift is None
 
 
-def test_the_shadow_is_recorded_and_priced_and_adds_no_payment(ledger, store, bundle, rival, tmp_path):
+def test_the_shadow_is_recorded_and_priced_and_adds_no_payment(watching, ledger, store, bundle, rival, tmp_path):
     measure = watching(bundle, FRAUDGATE_SHADOW=tmp_path / "rival", **store)
     measure()
     transactions, frauds = payments(800, 1)
@@ -98,7 +107,7 @@ def test_the_shadow_is_recorded_and_priced_and_adds_no_payment(ledger, store, bu
     assert ledger.connection.value("SELECT COUNT(*) FROM shadow_scores") == 0
 
 
-def test_a_shadow_that_falls_behind_skips_its_backlog(sqlite, bundle, rival, tmp_path):
+def test_a_shadow_that_falls_behind_skips_its_backlog(watching, sqlite, bundle, rival, tmp_path):
     measure = watching(bundle, FRAUDGATE_SHADOW=tmp_path / "rival")
     measure()
     decide(sqlite, bundle, payments(ROWS_PER_STEP + 300, 1)[0])
@@ -106,7 +115,7 @@ def test_a_shadow_that_falls_behind_skips_its_backlog(sqlite, bundle, rival, tmp
     assert (shadow.scored, shadow.skipped) == (ROWS_PER_STEP, 300)
 
 
-def test_a_store_is_shadowed_by_its_challenger(sqlite, bundle, rival, tmp_path):
+def test_a_store_is_shadowed_by_its_challenger(watching, sqlite, bundle, rival, tmp_path):
     models = Store.open(tmp_path / "models", create=True)
     models.promote(bundle, over=None)
     measure = watching(bundle, FRAUDGATE_SHADOW=models.path)
@@ -116,7 +125,7 @@ def test_a_store_is_shadowed_by_its_challenger(sqlite, bundle, rival, tmp_path):
     assert (shadow.model_version, shadow.problem) == (rival.version, None)
 
 
-def test_a_shadow_that_needs_other_inputs_says_so_and_drift_goes_on(sqlite, bundle, simulated):
+def test_a_shadow_that_needs_other_inputs_says_so_and_drift_goes_on(watching, sqlite, bundle, simulated):
     decide(sqlite, bundle, payments(600, 1)[0])
     figures = watching(bundle, FRAUDGATE_SHADOW=simulated / "bundle")()
     assert "has not recorded" in figures.shadow.problem

@@ -54,6 +54,10 @@ class Monitor:
             self._post()
         return min(pause, max(self._settings.monitor_seconds, SHADOW_SECONDS))
 
+    def close(self) -> None:
+        if self._ledger:
+            self._ledger.close()
+
     def _measure(self, ledger: Ledger, newest: int, oldest: int, *, labelled: bool) -> None:
         settings, bundle, now = self._settings, self._bundle, time.time()
         if newest != self._drift_through:
