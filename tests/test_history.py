@@ -140,6 +140,14 @@ def test_wrong_future_times_do_not_wipe_a_history(wrong_times):
     np.testing.assert_equal(disturbed[-9:], offline(before + after)[-9:])
 
 
+def test_labels_that_come_after_all_the_payments_keep_the_newest_reports():
+    frauds = [payment(hours * HOUR, fraud=1) for hours in range(0, 233 * 24, 2)]
+    memory, probe = Memory(), payment(233 * DAY)
+    memory.live([(*each[:5], 0, math.nan) for each in frauds])
+    memory.live([(*each[:4], 0, 1, math.nan) for each in frauds])
+    assert memory.live([probe])[0]["shop_frauds_30d"] == offline([*frauds, probe])[-1]["shop_frauds_30d"] == 360
+
+
 def test_state_stays_bounded_for_a_merchant_with_a_million_payments():
     memory, sizes = Memory(), []
     for month in range(5):

@@ -7,13 +7,14 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import polars as pl
+import psutil
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from conftest import plain_payments
 from fraudgate import Costs, Gate, InvalidTransaction, Scorer
-from fraudgate.errors import IdConflict, LedgerError, UnknownId
+from fraudgate.errors import IdConflict, LedgerError, SettingsError, UnknownId
 from fraudgate.gate import Tally
 from fraudgate.ledger import Ledger, id_index, migrations, upkeep
 from fraudgate.ledger.decisions import find_decision
@@ -353,3 +354,34 @@ def test_whatif_counts_what_the_service_would_then_do(plain, gate, ledger, store
 def test_postgresql_needs_a_hash_key(postgres):
     with pytest.raises(LedgerError, match="FRAUDGATE_HASH_KEY"):
         Ledger(postgres.new_ledger()["FRAUDGATE_LEDGER"])
+
+
+def test_importing_a_file_again_does_not_undo_a_correction(gate, ledger):
+    gate.score(GOOD | {"transaction_id": 7})
+    file_reports(ledger, [Report("7", True)])
+    gate.feedback(7, is_fraud=False)
+    assert file_reports(ledger, [Report("7", True)]) == (0, 1, [])
+    assert find_decision(ledger, "7").label.is_fraud is False
+    gate.feedback(7, is_fraud=True)
+    assert find_decision(ledger, "7").label.is_fraud is True
+
+
+@pytest.mark.parametrize("dated", [False, True])
+def test_a_late_chargeback_counts_from_its_arrival_and_survives_prune(simulated, ledger, dated):
+    gate = Gate(Scorer.load(simulated / "bundle", cold_start=True), ledger)
+    example, now = gate.scorer.bundle.manifest.examples["legitimate"], time.time() - 400 * DAY
+    gate.score(example | {"transaction_id": "old", "time": now - 120 * DAY, "amount": 77.5})
+    gate.score_batch(example | {"transaction_id": each, "time": now, "card": "other"} for each in range(5))
+    gate.feedback("old", is_fraud=True, reported_at=now - DAY if dated else None)
+    upkeep.prune(ledger, before=now - 100 * DAY)
+    gate.score(example | {"transaction_id": "new", "time": now})
+    features = find_decision(ledger, "new").features
+    assert (features["card_frauds_30d"], features["card_last_fraud_amount"]) == (1, 77.5)
+
+
+def test_a_refused_start_leaves_no_connection_for_a_forked_worker_to_inherit(simulated, tmp_path):
+    with pytest.raises(SettingsError, match="backfill") as first:
+        Gate.load(simulated / "bundle")
+    with pytest.raises(LedgerError, match="hash key") as second:
+        Ledger("fraudgate.db", hash_key="another")
+    assert not [file for file in psutil.Process().open_files() if file.path.startswith(f"{tmp_path}/")], (first, second)

@@ -10,6 +10,7 @@ import msgspec
 import numpy as np
 from pydantic_core import to_json
 
+from fraudgate import values
 from fraudgate.arrays import Floats, Ints
 from fraudgate.bundle import Bundle
 from fraudgate.errors import IdConflict, Problem, Refusal, SettingsError, TooLarge
@@ -63,10 +64,14 @@ class Gate:
         self._schema = scorer.schema
         self._policy = Policy.of(scorer.bundle, scorer.model.name, scorer.costs)
         self.history: HistoryCache | None = None
-        if ledger:
-            ledger.register(self._policy)
-        if scorer.recipe:
-            self._load_history()
+        try:
+            if ledger:
+                ledger.register(self._policy)
+            if scorer.recipe:
+                self._load_history()
+        except BaseException:
+            self.close()
+            raise
 
     @classmethod
     def open(cls, settings: Settings, bundle: Bundle, ledger: Ledger | None = None) -> Self:
@@ -116,11 +121,11 @@ class Gate:
         replies = self.decide_all([_as_json(transaction) for transaction in transactions], Tally())
         return [msgspec.json.decode(reply, type=Result) for reply in replies]
 
-    def feedback(self, transaction_id: str, *, is_fraud: bool, reported_at: float | None = None) -> None:
+    def feedback(self, transaction_id: str | int, *, is_fraud: bool, reported_at: float | None = None) -> None:
         """`reported_at` is in epoch seconds."""
         if self.ledger is None:
             raise SettingsError("FRAUDGATE_LEDGER is off, so there is no payment to label.")
-        file_all_or_none(self.ledger, [Report(transaction_id, is_fraud, reported_at)], listed=False)
+        file_all_or_none(self.ledger, [Report(values.identifier(transaction_id), is_fraud, reported_at)], listed=False)
 
     def decide_each(self, bodies: Sequence[bytes], tally: Tally) -> list[bytes | Refusal]:
         """Unrelated requests, each a JSON object. One that is refused does not touch the others."""

@@ -138,7 +138,7 @@ class Validator:
 
 
 def _time_text(value: object) -> str | None:
-    if isinstance(value, bool | dict | list):
+    if isinstance(value, (bool, dict, list)):
         raise ValueError("must be an ISO 8601 time or epoch seconds")
     return str(value).strip() or None
 

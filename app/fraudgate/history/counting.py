@@ -23,7 +23,7 @@ class States(Protocol):
         """Each key's state, empty if it has none."""
 
     def save(self, states: list[bytes], times: list[float]) -> None:
-        """New states for the keys last loaded, and the time of each one's latest payment."""
+        """New states for the keys last loaded, and the time of each one's latest payment or report."""
 
 
 class Events(NamedTuple):
@@ -78,8 +78,9 @@ def advance(recipe: Recipe, events: Events, states: States, *, describe: bool = 
     stored = [loaded[start:end] for start, end in pairwise(ends)]
     features, updated = _run(recipe, events.table, order, slots, order if describe else -1 - order, stored)
     times = np.zeros(len(keys) + 1)
+    known = np.fmax(events.table[:, kernel.TIME], events.table[:, kernel.REPORTED])
     for start, owner_slots in zip(ends, slots, strict=False):
-        np.maximum.at(times, np.where(owner_slots < 0, -1, start + owner_slots), events.table[:, kernel.TIME])
+        np.maximum.at(times, np.where(owner_slots < 0, -1, start + owner_slots), known)
     states.save([state for owned in updated for state in owned], times[:-1].tolist())
     return features
 

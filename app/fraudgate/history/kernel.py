@@ -29,7 +29,7 @@ SPARE_BUCKETS = 8
 
 # A bucket's columns. From PARTNERS on, there is one for each pair that the entity belongs to: the number of
 # counterparts whose latest payment falls in the bucket. A report bucket has the hour from which it counts in
-# FIRST, and the sum of its frauds' payment times in TOTAL.
+# FIRST, the sum of its frauds' payment times in TOTAL, and that of their amounts in SQUARES.
 TIER, FIRST, LAST, COUNT, PRICED, TOTAL, SQUARES, LARGEST, PARTNERS = range(9)
 
 # An event's columns. PAID is 1 for a payment and 0 for a change of label alone. FRAUDS is +1 for a fraud
@@ -37,6 +37,7 @@ TIER, FIRST, LAST, COUNT, PRICED, TOTAL, SQUARES, LARGEST, PARTNERS = range(9)
 TIME, AMOUNT, PAID, FRAUDS, REPORTED = range(5)
 
 NO_MOVE = -1.0
+_PARTS_OF_A_UNIT = 1000.0
 
 Function = TypeVar("Function", bound=Callable[..., object])
 
@@ -126,7 +127,7 @@ def run_entities(
                     np.sign(value) * LARGEST_NUMBER if abs(value) > LARGEST_NUMBER else value
                 )
         if events[event, FRAUDS]:
-            _count_report(state[REPORTS], sizes, events[event], delay, limits[REPORTS])
+            _count_report(state[REPORTS], sizes, events[event], delay, limits[REPORTS], horizon)
         if events[event, PAID]:
             for tier in range(3):
                 _count_payment(state[tier], sizes, tier, now, amount, moves[event])
@@ -198,7 +199,7 @@ def _count_payment(buckets: Floats, sizes: Ints, tier: int, now: float, amount: 
 
 
 @compiled
-def _count_report(reports: Floats, sizes: Ints, event: Floats, delay: float, limit: int) -> None:
+def _count_report(reports: Floats, sizes: Ints, event: Floats, delay: float, limit: int, horizon: float) -> None:
     known = event[TIME] + delay
     if event[REPORTED] > known:
         known = event[REPORTED]
@@ -207,11 +208,21 @@ def _count_report(reports: Floats, sizes: Ints, event: Floats, delay: float, lim
     if not exists:
         _open(reports, sizes, REPORTS, at, counts_from)
     reports[at, COUNT] += event[FRAUDS]
-    # Whole seconds add up exactly in any order, so that a withdrawal leaves no trace.
+    # Whole numbers add up exactly in any order, so that a withdrawal leaves no trace.
     reports[at, TOTAL] += event[FRAUDS] * floor(event[TIME])
+    if not isnan(event[AMOUNT]):
+        reports[at, PRICED] += event[FRAUDS]
+        reports[at, SQUARES] += event[FRAUDS] * np.rint(event[AMOUNT] * _PARTS_OF_A_UNIT)
     if reports[at, COUNT] <= 0:
         _close(reports, sizes, REPORTS, at, 1)
-    sizes[REPORTS] = min(sizes[REPORTS], limit)
+    _make_room(reports, sizes, REPORTS, limit, horizon)
+
+
+@compiled
+def _make_room(buckets: Floats, sizes: Ints, tier: int, limit: int, horizon: float) -> None:
+    """The oldest bucket gives way, unless the newest is in the future and the oldest is not."""
+    if sizes[tier] > limit:
+        _close(buckets, sizes, tier, limit if buckets[limit, FIRST] > horizon >= buckets[0, FIRST] else 0, 1)
 
 
 @compiled
@@ -225,9 +236,7 @@ def _expire(state: Floats, sizes: Ints, tier: int, span: float, limit: int, hori
         _expire_before(buckets, sizes, tier, anchor - span)
         if tier == DAYS:
             _expire_before(state[REPORTS], sizes, REPORTS, anchor - SPANS[DAYS])
-    if sizes[tier] > limit:
-        # Only times in the future can fill a tier. They give way, unless there are no others.
-        _close(buckets, sizes, tier, limit if believable else 0, 1)
+    _make_room(buckets, sizes, tier, limit, horizon)
 
 
 @compiled
@@ -278,7 +287,7 @@ def _describe(
     found[0] = _window(minutes, sizes[MINUTES], now - 600.0, now)[0]
     found[1], found[2], found[3], found[4], found[5] = count_1h, count_6h, count_24h, count_7d, count_30d
     found[6] = _idle(state, sizes, now)
-    _describe_frauds(state, sizes, now, delay, found[7:])
+    fraud_amount = _describe_frauds(state, sizes, now, delay, found[7:])
     at = 14
     if has_amount:
         _, _, mean_2d, _, largest_2d = _window(days, sizes[DAYS], now - 2 * DAY, now)
@@ -287,7 +296,7 @@ def _describe(
             total_1h, total_24h, mean_6h, mean_24h, mean_2d, mean_30d, largest_24h,
             _ratio(amount, mean_30d), (amount - mean_30d) / deviation, _ratio(amount, habit),
             _ratio(mean_24h, mean_30d), _ratio(mean_7d, mean_30d),
-            _ratio(largest_2d, mean_30d), _ratio(largest_7d, mean_30d),
+            _ratio(largest_2d, mean_30d), _ratio(largest_7d, mean_30d), fraud_amount,
         ):  # fmt: skip
             found[at] = value
             at += 1
@@ -314,12 +323,13 @@ def _idle(state: Floats, sizes: Ints, now: float) -> float:
 
 
 @compiled
-def _describe_frauds(state: Floats, sizes: Ints, now: float, delay: float, found: Floats) -> None:
+def _describe_frauds(state: Floats, sizes: Ints, now: float, delay: float, found: Floats) -> float:
+    """Also returns the mean amount of the frauds that were reported last."""
     reports, days = state[REPORTS], state[DAYS]
     hour = floor(now / HOUR) * HOUR
     settled_before = hour - delay
     frauds_24h = frauds_7d = frauds_30d = 0.0
-    last_fraud = -np.inf
+    last_fraud, amount = -np.inf, nan
     for at in range(sizes[REPORTS]):
         age, count = hour - reports[at, FIRST], reports[at, COUNT]
         if 0 <= age < MONTH:
@@ -327,16 +337,18 @@ def _describe_frauds(state: Floats, sizes: Ints, now: float, delay: float, found
             frauds_7d += count * (age < 7 * DAY)
             frauds_24h += count * (age < DAY)
             last_fraud = max(last_fraud, reports[at, TOTAL] / count)
+            amount = reports[at, SQUARES] / reports[at, PRICED] / _PARTS_OF_A_UNIT
     found[0] = frauds_30d
     found[1:5] = 0.0
     found[5:7] = nan
     if not frauds_30d:
-        return
+        return nan
     for at, frauds, span in ((1, frauds_24h, DAY), (2, frauds_7d, 7 * DAY), (3, frauds_30d, MONTH)):
         paid = _paid_before(days, sizes[DAYS], settled_before - span, settled_before)
         found[at] = frauds / max(paid, frauds, 1.0)
     run, began = _run_of_frauds(state, sizes, hour, settled_before)
     found[4], found[5], found[6] = run, now - began, now - last_fraud
+    return amount
 
 
 @compiled

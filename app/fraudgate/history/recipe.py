@@ -42,6 +42,7 @@ AMOUNT_FEATURES = {
     "mean_ratio_7d": "this {entity}'s average over 7 days is {value:,.1f} times its 30-day average",
     "peak_ratio_2d": "this {entity}'s largest payment in 2 days was {value:,.1f} times its 30-day average",
     "peak_ratio_7d": "this {entity}'s largest payment in 7 days was {value:,.1f} times its 30-day average",
+    "last_fraud_amount": "this {entity}'s last reported fraud was for {value:,.2f}",
 }
 COUNTERPART_FEATURES = {
     "1h": "this {entity} has seen {value:,.0f} different {other}(s) in the last hour",

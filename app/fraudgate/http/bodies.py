@@ -1,5 +1,6 @@
 """Reading request bodies within stated limits, and the shapes of those that are not one transaction."""
 
+import asyncio
 from datetime import UTC
 from typing import Annotated, Any
 
@@ -19,6 +20,7 @@ from fraudgate.transactions import check_nesting, parse_json, problems_in, refus
 LARGEST_TRANSACTION = 64 * 1024
 LARGEST_FEEDBACK = 4 * 1024 * 1024
 LARGEST_BATCH = 32 * 1024 * 1024
+UPLOAD_SECONDS = 30
 MOST_BATCH_VALUES = 2_000_000
 
 
@@ -48,6 +50,15 @@ async def read_body(scope: Scope, receive: Receive, limit: int) -> bytes:
             return b"".join(parts)
         if len(parts) == 1:
             declared_length(scope, limit)
+
+
+async def read_batch(scope: Scope, receive: Receive) -> bytes:
+    """A batch has room set aside for it, which an upload that has stalled must give back."""
+    try:
+        async with asyncio.timeout(UPLOAD_SECONDS):
+            return await read_body(scope, receive, LARGEST_BATCH)
+    except TimeoutError:
+        raise refusal("body", f"must arrive within {UPLOAD_SECONDS} seconds") from None
 
 
 def json_reply(content: object, status: int = 200, headers: dict[str, str] | None = None) -> Response:

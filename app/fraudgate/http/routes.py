@@ -59,13 +59,17 @@ def create_api(service: Service) -> FastAPI:
         bytes_waiting += size
         gate, tally = service.gate, Tally()
         try:
-            body = await bodies.read_body(request.scope, request.receive, bodies.LARGEST_BATCH)
+            body = await bodies.read_batch(request.scope, request.receive)
             replies = await service.run(
                 lambda: gate.decide_all(bodies.batch_items(body), tally), long=len(body) > _LONG_BODY
             )
         finally:
             bytes_waiting -= size
-        service.metrics.count(tally)
+            # A copy, since after a failure the batch's thread may still be adding to it.
+            done = len(tally.decisions)
+            service.metrics.count(
+                Tally(tally.probabilities[:done], tally.decisions[:done], tally.retries, dict(tally.seconds))
+            )
         return Response(b'{"results":[%b]}' % b",".join(replies), media_type="application/json")
 
     @api.post("/feedback", openapi_extra=documented("Labelled", 404, 413, 422, 503, body="Labels"))

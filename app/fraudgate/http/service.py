@@ -116,4 +116,7 @@ def _probe(gate: Gate, recovering: bool) -> Unavailable | None:
                 gate.history.step()
     except Unavailable as error:
         return error
+    except Exception as error:  # The watch must go on, or an unready worker would stay so.
+        logs.error("probe_failed", "The ledger could not be checked.", error)
+        return Unavailable("The ledger could not be checked.")
     return None

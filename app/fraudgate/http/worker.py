@@ -39,6 +39,8 @@ class Release(NamedTuple):
         ledger, new = None, self.settings
         if serving and (serving.settings.ledger, serving.settings.hash_key) == (new.ledger, new.hash_key):
             ledger = serving.gate.ledger
+        elif serving:
+            logs.warning("ledger_changed", "FRAUDGATE_LEDGER has changed. The new one knows none of the old one's ids.")
         gate = Gate.open(new, self.bundle, ledger)
         gate.close()  # This thread's connection: the threads that use the gate each open their own.
         return gate
@@ -85,8 +87,11 @@ async def _serve(release: Release, listener: socket.socket, metrics: Metrics, su
                     try:
                         loop.call_soon_threadsafe(use, latest, latest.open(service))
                         break
-                    except FraudgateError as error:
-                        logs.error("reload_delayed", f"This worker will try again: {error}")
+                    except Exception as error:
+                        known = isinstance(error, FraudgateError)
+                        logs.error(
+                            "reload_delayed", f"Trying again. {error if known else ''}", None if known else error
+                        )
                         time.sleep(1)
         except (EOFError, OSError):
             # The supervisor is gone. An orphan would hold the port, and could never be reloaded.

@@ -4,9 +4,9 @@ A recipe's row says how far through the payments and labels its states have got.
 first counts the events beyond that, so a backfill, a label import or a new recipe needs no special path.
 """
 
-import hashlib
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from hashlib import blake2b
 from typing import Any
 
 import numpy as np
@@ -24,8 +24,8 @@ EVENTS_PER_STEP = 400
 _PROGRESS = """SELECT last_payment, last_label,
     (SELECT MAX(seq) FROM payments), (SELECT MAX(seq) FROM labels) FROM recipes WHERE fingerprint = ?"""
 _NEW_PAYMENTS = "SELECT seq, event_time, amount, inputs FROM payments WHERE seq > ? ORDER BY seq LIMIT ?"
-_NEW_LABELS = """SELECT new.seq, p.event_time, p.inputs, new.won * new.is_fraud, new.reported_at,
-    old.is_fraud, old.reported_at
+_NEW_LABELS = """SELECT new.seq, p.event_time, p.amount, p.inputs, new.won * new.is_fraud, new.dated,
+    old.is_fraud, old.dated
     FROM labels new JOIN payments p ON p.seq = new.payment LEFT JOIN labels old ON old.seq = new.replaces
     WHERE new.seq > ? ORDER BY new.seq LIMIT ?"""
 
@@ -35,6 +35,7 @@ class HistoryCache:
 
     def __init__(self, ledger: Ledger, recipe: Recipe) -> None:
         self._ledger, self.recipe = ledger, recipe
+        self._prefixes = [recipe.fingerprint + bytes([owner]) for owner in range(len(recipe.owners) + 1)]
 
     @classmethod
     def all_in(cls, ledger: Ledger) -> list["HistoryCache"]:
@@ -60,7 +61,7 @@ class HistoryCache:
         return [
             name
             for owner, (name, _) in enumerate(self.recipe.entities)
-            if not self._ledger.connection.value(sql, [self._prefix(owner), self._prefix(owner + 1)])
+            if not self._ledger.connection.value(sql, self._prefixes[owner : owner + 2])
         ]
 
     def catch_up(self) -> None:
@@ -88,7 +89,7 @@ class HistoryCache:
             if column in columns
             for row in inputs
         }
-        addresses = [self._address(key) for key in keys if all(isinstance(part, str) for part in key[1])]  # type: ignore[arg-type]
+        addresses = self._addresses(key for key in keys if all(isinstance(part, str) for part in key[1]))  # type: ignore[misc]
         self._ledger.connection.among("DELETE FROM history WHERE owner IN (*)", addresses)
 
     def step(self) -> int:
@@ -104,9 +105,9 @@ class HistoryCache:
         if not payments and not labels:
             return 0
         events = [(inputs, moment, amount, 1, 0, None) for _, moment, amount, inputs in payments]
-        for _, moment, inputs, is_fraud, reported_at, was_fraud, was_reported_at in labels:
-            events += [(inputs, moment, None, 0, -1, was_reported_at)] * bool(was_fraud)
-            events += [(inputs, moment, None, 0, 1, reported_at)] * bool(is_fraud)
+        for _, moment, amount, inputs, is_fraud, reported_at, was_fraud, was_reported_at in labels:
+            events += [(inputs, moment, amount, 0, -1, was_reported_at)] * bool(was_fraud)
+            events += [(inputs, moment, amount, 0, 1, reported_at)] * bool(is_fraud)
         self._count([event for event in events if event[1] is not None])
         marks = [payments[-1][0] if payments else payment, labels[-1][0] if labels else label]
         connection.execute(
@@ -126,33 +127,35 @@ class HistoryCache:
         table = np.array([event[1:] for event in events], dtype=np.float64)
         counting.advance(self.recipe, Events(table, texts), _States(self), describe=False)
 
-    def _prefix(self, owner: int) -> bytes:
-        return self.recipe.fingerprint + bytes([owner])
-
-    def _address(self, key: Key) -> bytes:
-        owner, parts = key
-        return self._prefix(owner) + hashlib.blake2b("\0".join(parts).encode(), digest_size=13).digest()
+    def _addresses(self, keys: Iterable[Key]) -> list[bytes]:
+        prefixes = self._prefixes
+        return [prefixes[owner] + blake2b("\0".join(parts).encode()).digest()[:13] for owner, parts in keys]
 
 
 class _States:
     def __init__(self, cache: HistoryCache) -> None:
-        self._address, self._connection = cache._address, cache._ledger.connection
+        self._address_all, self._connection = cache._addresses, cache._ledger.connection
 
     def load(self, keys: list[Key]) -> list[bytes]:
-        self._addresses = [self._address(key) for key in keys]
+        self._addresses = self._address_all(keys)
         rows = self._connection.among("SELECT owner, last_time, state FROM history WHERE owner IN (*)", self._addresses)
         found = {row[0]: row for row in rows}
         self._rows = [found.get(address, (address, 0.0, b"")) for address in self._addresses]
-        return [row[2] for row in self._rows]
+        return [stored[4 : 4 + int.from_bytes(stored[:4])] for _, _, stored in self._rows]
 
     def save(self, states: list[bytes], times: list[float]) -> None:
         rows = [
-            (address, max(last_time, moment), state)
-            for (address, last_time, before), state, moment in zip(self._rows, states, times, strict=True)
-            if state != before
+            (address, max(last_time, moment), _padded(state))
+            for (address, last_time, _), state, moment in zip(self._rows, states, times, strict=True)
         ]
         ending = "ON CONFLICT (owner) DO UPDATE SET last_time = excluded.last_time, state = excluded.state"
         self._connection.insert("history", rows, ending)
+
+
+def _padded(state: bytes) -> bytes:
+    """A row that keeps its length is rewritten in place, where one that grows rearranges several pages."""
+    size = len(state)
+    return b"".join((size.to_bytes(4), state, bytes(-size % 512 if size > 64 else 0)))
 
 
 class _UnchangedStates(_States):

@@ -49,16 +49,20 @@ class Ledger:
         """`location` is a SQLite path or a postgresql:// URL."""
         self.database = database = _database_at(str(location), create)
         self._policies: dict[str, Policy] = {}
-        with self.connection.transaction():
-            key = hash_key or database.hash_key(create=not format_of(database))
-            migrate(database)
-            self.hasher = Hasher(key)
-            self.connection.insert("meta", [("hash_key", self.hasher.fingerprint)], "ON CONFLICT DO NOTHING")
-            if self.connection.value("SELECT value FROM meta WHERE name = 'hash_key'") != self.hasher.fingerprint:
-                raise LedgerError(
-                    f"The ledger {database.name} was made with another hash key, and with this one it would know "
-                    "no card and no retry. Set FRAUDGATE_HASH_KEY to its own key."
-                )
+        try:
+            with self.connection.transaction():
+                key = hash_key or database.hash_key(create=not format_of(database))
+                migrate(database)
+                self.hasher = Hasher(key)
+                self.connection.insert("meta", [("hash_key", self.hasher.fingerprint)], "ON CONFLICT DO NOTHING")
+                if self.connection.value("SELECT value FROM meta WHERE name = 'hash_key'") != self.hasher.fingerprint:
+                    raise LedgerError(
+                        f"The ledger {database.name} was made with another hash key, and with this one it would know "
+                        "no card and no retry. Set FRAUDGATE_HASH_KEY to its own key."
+                    )
+        except BaseException:
+            self.close()
+            raise
 
     @classmethod
     def open(cls, settings: Settings, *, create: bool = True) -> Self:
@@ -72,6 +76,7 @@ class Ledger:
         return self.database.connection
 
     def close(self) -> None:
+        """A process must do this before it forks. A child that inherits a SQLite connection can lose commits."""
         self.database.close()
 
     def __enter__(self) -> Self:
@@ -103,6 +108,13 @@ class Ledger:
         """The digest and the reply of each id that is recorded."""
         rows = self.connection.find_payments("digest, reply", ids)
         return {payment_id: (digest, reply) for payment_id, digest, reply in rows}
+
+    def payments_clock(self) -> float | None:
+        """What time it is by the latest payments, which in a replay is not today. None if they have no times."""
+        rows = self.connection.execute("SELECT event_time FROM payments ORDER BY seq DESC LIMIT 5")
+        latest = sorted(moment for (moment,) in rows if moment is not None)
+        # The median, so that one wrong time cannot move it.
+        return min(latest[(len(latest) - 1) // 2], time.time()) if latest else None
 
     def check_writable(self, *, thoroughly: bool = False) -> None:
         """Write something real, since a full disk or a read-only standby still answers reads."""

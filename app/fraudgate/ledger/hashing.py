@@ -37,7 +37,7 @@ class Hasher:
         started, in_order = self._layout(tuple(content))
         items = in_order(content)
         if not _PLAIN.issuperset(map(type, items)):
-            items = _canonical(items)
+            items = [item if type(item) in _PLAIN else _canonical(item) for item in items]
         hasher = started.copy()
         # MessagePack has one spelling for each value, and is quicker to write than JSON's decimals.
         hasher.update(_packed(items))
@@ -52,8 +52,8 @@ class Hasher:
 
 def _canonical(value: Any) -> Any:
     """Every integer becomes the equal float or, if there is none, its digits."""
+    if type(value) is int:
+        return float(value) if abs(value) < 1e308 and float(value) == value else b"%x" % value
     if isinstance(value, dict):
         return {name: item if type(item) in _PLAIN else _canonical(item) for name, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [item if type(item) in _PLAIN else _canonical(item) for item in value]
-    return float(value) if abs(value) < 1e308 and float(value) == value else b"%x" % value
+    return [item if type(item) in _PLAIN else _canonical(item) for item in value]

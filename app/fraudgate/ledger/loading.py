@@ -19,7 +19,7 @@ from fraudgate.files.records import Records, read_all
 from fraudgate.files.table import Table
 from fraudgate.history.recipe import Recipe
 from fraudgate.ledger.core import PAUSE_BETWEEN_WRITES, Entry, Ledger, pack_inputs
-from fraudgate.ledger.labels import Report, current_caches, file_in_transaction
+from fraudgate.ledger.labels import Report, current_caches, file_in_transaction, prepare_caches
 from fraudgate.ledger.policies import Policy
 from fraudgate.payments import Inputs
 from fraudgate.schema import DEFAULT_ID, Schema, SchemaFile
@@ -51,6 +51,7 @@ def backfill(
 
         warm_up(recipe)
         HistoryCache(ledger, recipe).build()
+    prepare_caches(ledger)
     payments = labels = 0
     for part, entries in _entries(ledger, schema, records, policy.id):
         with ledger.connection.transaction(), current_caches(ledger):
@@ -63,7 +64,7 @@ def backfill(
                 )
                 if not estimated and (label == 1 or (label == 0 and _needs_saying(entry, schema, entry.id in declined)))
             ]
-            labels += file_in_transaction(ledger, reports, from_file=True).recorded
+            labels += file_in_transaction(ledger, reports, source="backfill").recorded
         payments += len(entries) - len(known)
         advance(len(entries))
         time.sleep(PAUSE_BETWEEN_WRITES)

@@ -25,7 +25,7 @@ MIGRATIONS: Sequence[Sequence[str]] = [
         """CREATE TABLE labels (
             seq {serial}, payment BIGINT NOT NULL, is_fraud SMALLINT NOT NULL, reported_at DOUBLE PRECISION,
             recorded_at DOUBLE PRECISION NOT NULL, won SMALLINT NOT NULL, replaces BIGINT,
-            in_force SMALLINT NOT NULL)""",
+            in_force SMALLINT NOT NULL, dated DOUBLE PRECISION)""",
         "CREATE INDEX labels_by_payment ON labels (payment)",
         """CREATE TABLE recipes (
             fingerprint {bytes} PRIMARY KEY, document TEXT NOT NULL,

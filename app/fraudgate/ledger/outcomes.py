@@ -13,7 +13,6 @@ import polars as pl
 
 from fraudgate.costs import APPROVE
 from fraudgate.ledger.core import Ledger
-from fraudgate.ledger.labels import UNDATED
 
 REPORTED, MATURED, ESTIMATED, PENDING = "reported", "matured", "estimated", "pending"
 ROWS_PER_READ = 10_000
@@ -27,8 +26,7 @@ _ALWAYS = {
     "p.probability": pl.Float64,
     "p.decision": pl.Int64,
     "l.is_fraud": pl.Float64,
-    "l.reported_at": pl.Float64,
-    "l.recorded_at AS labelled_at": pl.Float64,
+    "l.dated AS label_reported_at": pl.Float64,
 }
 _ON_REQUEST = {"id": pl.String, "inputs": pl.Binary, "features": pl.Binary, "reply": pl.String}
 
@@ -73,11 +71,8 @@ def _with_labels(frame: pl.DataFrame, ledger: Ledger, now: float) -> pl.DataFram
         .otherwise(pl.lit(PENDING))
     )  # fmt: skip
     unreported = pl.when(source == ESTIMATED).then("probability").when(source == MATURED).then(0.0)
-    # A report without a time came this long after its payment, whichever clock the payment was on.
-    arrived = pl.when(pl.col("labelled_at") != UNDATED).then(moment + pl.col("labelled_at") - pl.col("recorded_at"))
     return frame.with_columns(
         time=moment,
         label=pl.coalesce("is_fraud", unreported),
         label_source=source,
-        label_reported_at=pl.coalesce("reported_at", arrived),
-    ).drop("event_time", "is_fraud", "reported_at", "labelled_at")
+    ).drop("event_time", "is_fraud")

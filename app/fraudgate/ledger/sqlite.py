@@ -26,7 +26,7 @@ _PRAGMAS = (
     "wal_autocheckpoint = 30000",
     "journal_size_limit = 134217728",
 )
-_PAGES_PER_CHECKPOINT = 4000
+_PAGES_PER_CHECKPOINT = 12_000
 """Counted roughly, as one for each statement and one for each row that it changes."""
 
 
@@ -71,7 +71,14 @@ class SQLite(Database):
         return path.read_text(encoding="utf-8").strip()
 
     def scrub(self) -> None:
-        self.connection.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+        with closing(self._connect()) as own:
+            # It has to wait for readers, and holds up the writers while it does.
+            own.execute("PRAGMA busy_timeout = 20")
+            for _ in range(300):
+                if not own.value("PRAGMA wal_checkpoint(TRUNCATE)"):
+                    return
+                time.sleep(0.2)
+        raise Unavailable(f"A long read keeps deleted rows in {self.name}-wal. Run this again when it has ended.")
 
 
 class _Connection(Connection):
@@ -93,8 +100,10 @@ class _Connection(Connection):
         try:
             for pragma in _PRAGMAS:
                 self.execute(f"PRAGMA {pragma}")
-        finally:
-            self._give_turn()
+        except BaseException:
+            self.close()
+            raise
+        self._give_turn()
 
     # SQLite's own lock makes a waiting writer sleep and retry, and so starve. This one wakes it at once.
     def _take_turn(self) -> None:

@@ -28,7 +28,7 @@ def prune(ledger: Ledger, *, before: float, dry_run: bool = False) -> Pruned:
     for rows in _scan(ledger, "seq, event_time", "COALESCE(event_time, recorded_at) < ?", [before]):
         old = [seq for seq, moment in rows if moment is None or moment < needed_from]
         # A fraud that was reported lately still counts, however old its payment is.
-        reported = connection.among("SELECT payment, reported_at FROM labels WHERE payment IN (*)", old)
+        reported = connection.among("SELECT payment, dated FROM labels WHERE payment IN (*)", old)
         spared = {payment for payment, reported_at in reported if (reported_at or 0) >= needed_from}
         old = [seq for seq in old if seq not in spared]
         removed, kept = removed + len(old), kept + len(rows) - len(old)
@@ -47,10 +47,7 @@ def _needed_from(ledger: Ledger) -> float:
     if not documents:
         return float("inf")
     delay = max(Recipe.model_validate_json(document).label_delay for (document,) in documents)
-    sql = "SELECT event_time FROM payments WHERE event_time IS NOT NULL ORDER BY seq DESC LIMIT 101"
-    latest = sorted(moment for (moment,) in ledger.connection.execute(sql)) or [time.time()]
-    # The median, so that a wrong time far ahead cannot make everything look old.
-    return float(min(latest[(len(latest) - 1) // 2], time.time())) - MEMORY - delay
+    return (ledger.payments_clock() or time.time()) - MEMORY - delay
 
 
 def _prune_states(ledger: Ledger, before: float) -> None:
