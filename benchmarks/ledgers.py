@@ -15,7 +15,6 @@ import numpy as np
 from fraudgate import Gate, Scorer
 from fraudgate.ledger import Ledger
 from fraudgate.ledger.core import Entry
-from fraudgate.ledger.id_index import IdIndex
 from fraudgate.manifest import QUANTILE_LEVELS
 
 _REAL = 5000
@@ -50,9 +49,7 @@ def fill(path: Path, decisions: int) -> None:
                 [min(missing, 200_000)],
             )
     with Ledger(path) as ledger:
-        ledger.connection.execute("PRAGMA synchronous = OFF")
-        for _ in IdIndex(ledger.connection).merge():
-            pass
+        ledger.connection.finish_loading()
 
 
 if __name__ == "__main__":

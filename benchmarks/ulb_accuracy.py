@@ -102,16 +102,18 @@ def business(data, options):
 
 
 def reasons(data, options):
-    train, test = halves(data.drop("Time").unique(maintain_order=True), 0.2, 0)
-    rows, test_rows = (part.drop("Class").to_numpy().astype(np.float32) for part in (train, test))
     for name in ("xgboost", "extra_trees"):
-        fitted = detectors.create(name).fit(rows, train["Class"].to_numpy().astype(float), 0)
-        flagged = test_rows[np.argsort(-fitted.scores(test_rows))[:100]]
-        credits = Graph(export_reasons(name, fitted, flagged).graph).run("contributions", flagged)
-        exact = shap.TreeExplainer(fitted.model).shap_values(flagged, check_additivity=False)
-        tops = [np.argsort(-each, axis=1)[:, :3] for each in (credits, exact[..., 1] if exact.ndim == 3 else exact)]
-        shared = np.mean([len(set(one) & set(other)) / 3 for one, other in zip(*tops, strict=True)])
-        print(f"{name}: {shared:.1%} of the top three shared with TreeSHAP, on the 100 highest held-out scores")
+        shared = []
+        for seed in range(3):
+            train, test = halves(data.drop("Time").unique(maintain_order=True), 0.2, seed)
+            rows, test_rows = (part.drop("Class").to_numpy().astype(np.float32) for part in (train, test))
+            fitted = detectors.create(name).fit(rows, train["Class"].to_numpy().astype(float), 0)
+            flagged = test_rows[np.argsort(-fitted.scores(test_rows))[:100]]
+            credits = Graph(export_reasons(name, fitted, flagged).graph).run("contributions", flagged)
+            exact = shap.TreeExplainer(fitted.model).shap_values(flagged, check_additivity=False)
+            tops = [np.argsort(-each, axis=1)[:, :3] for each in (credits, exact[..., 1] if exact.ndim == 3 else exact)]
+            shared.append(np.mean([len(set(one) & set(other)) / 3 for one, other in zip(*tops, strict=True)]))
+        print(f"{name}: {np.mean(shared):.1%} of the top three shared with TreeSHAP; by split", np.round(shared, 3))
 
     manifest = Bundle.read(None).manifest
     names, typical = [each.name for each in manifest.features], np.array([each.typical for each in manifest.features])

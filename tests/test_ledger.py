@@ -183,7 +183,7 @@ def test_export_follows_the_rule_for_unreported_payments(gate, ledger):
 
 
 def test_an_export_is_ready_for_train_and_its_hashes_are_not_hashed_again(simulated, store, ledger, tmp_path):
-    frame = pl.read_csv(simulated / "payments.csv", schema_overrides={"card": pl.String}).head(9000)
+    frame = pl.read_csv(simulated / "payments.csv", schema_overrides={"card": pl.String})
     gate = Gate(Scorer.load(simulated / "bundle", cold_start=True), ledger)
     results = gate.score_batch(frame.to_dicts())
     approved = [result.transaction_id for result in results if result.decision == "approve"]
@@ -196,7 +196,7 @@ def test_an_export_is_ready_for_train_and_its_hashes_are_not_hashed_again(simula
     )
     run("export", "--out", "export.csv", cwd=tmp_path, **store)
     exported = pl.read_csv("export.csv", infer_schema_length=None)
-    assert (exported.height, exported["card"].n_unique()) == (9000, frame["card"].n_unique())
+    assert (exported.height, exported["card"].n_unique()) == (frame.height, frame["card"].n_unique())
     assert ledger.hasher.entity(exported["card"][0]) == exported["card"][0] == ledger.hasher.entity(frame["card"][0])
     said = run(
         "train",
@@ -304,7 +304,7 @@ def test_sqlite_finds_every_id_before_during_and_after_indexing(plain, monkeypat
 
         add_and_check()
         add_and_check()
-        for _ in zip(range(12), id_index.IdIndex(other.connection).merge(), strict=False):
+        for _ in zip(range(12), id_index.IdIndex(other.connection).merge(50), strict=False):
             add_and_check()
         assert rows_in(ledger, "payment_ids") > 100
         with Ledger("fraudgate.db") as fresh:

@@ -15,7 +15,7 @@ ORDINARY = {"a": 0.1, "b": 0.2, "c": 0.0, "noise": 0.0, "Amount": 20.0}
 
 @pytest.mark.parametrize("model", list(Bundle.read(None).manifest.models))
 def test_every_shipped_model_tells_its_examples_apart_and_gives_true_reasons(ulb_examples, model):
-    scorer = Scorer.load(model=model, costs=Costs(false_negative=100))
+    scorer = Scorer.load(model=model, costs=Costs(false_negative=30))
     good, bad = scorer.score_batch([ulb_examples["legitimate"], ulb_examples["fraudulent"]])
     assert (good.decision, good.reason_codes, bad.decision, bad.model) == ("approve", [], "decline", model)
     assert good.anomaly_score < 0.5 < 0.99 < bad.anomaly_score

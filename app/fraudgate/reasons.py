@@ -41,9 +41,6 @@ def _span(seconds: float) -> str:
     return f"{seconds:.0f} seconds"
 
 
-_PLURAL = re.compile(r"(?<![\d,])(1 [^()]*)\(s\)")
-
-
 class _Wording:
     """The codes and sentences of one subject."""
 
@@ -101,8 +98,9 @@ class _HistoryWording(_NumberWording):
         if not isinstance(value, float):
             return "MISSING", None, f"this {entity} has no history that gives {self.subject}"
         sentence = sentences[int(value) if len(sentences) > 1 else 0]
-        sentence = sentence.format(entity=entity, other=other, value=value, span=_span(value))
-        return self._place(value)[0], round(value, 4), _PLURAL.sub(r"\1", sentence).replace("(s)", "s")
+        sentence = sentence.replace("(s)", "" if value == 1 else "s")
+        sentence = sentence.format(entity=entity, other=other, value=value, span="{span}" in sentence and _span(value))
+        return self._place(value)[0], round(value, 4), sentence
 
 
 class _BooleanWording(_Wording):

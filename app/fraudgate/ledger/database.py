@@ -41,6 +41,10 @@ class Connection(ABC):
     def delete_payments(self, seqs: Sequence[int]) -> None:
         self.among("DELETE FROM payments WHERE seq IN (*)", seqs)
 
+    @abstractmethod
+    def finish_loading(self) -> None:
+        """Do now the upkeep that a bulk load has made due, which would otherwise fall among live requests."""
+
     @contextmanager
     def transaction(self) -> Iterator[None]:
         """These run one at a time, so rows that they add get their numbers in the order of commit."""

@@ -58,8 +58,8 @@ class IdIndex:
             self.seen = max(added.values())
         return list({*msgspec.json.decode(indexed), *filter(None, map(self._tail.get, ids))})
 
-    def merge(self) -> Iterator[None]:
-        """Index the tail, yielding after each short write. It is safe to stop, or to run twice at once."""
+    def merge(self, shortest: int) -> Iterator[None]:
+        """Index the tail if it is that long, yielding after each short write. It is safe to stop, or to run twice."""
         connection, now = self._connection, time.time()
         with connection.transaction():
             claim = "UPDATE id_progress SET claimed_at = ? WHERE ABS(claimed_at - ?) > ? RETURNING through"
@@ -70,7 +70,7 @@ class IdIndex:
         while True:
             last = through + min(2 * LONGEST_TAIL, 1 << _OFFSET_BITS - 1)
             ((tail, newest),) = connection.execute(sql, [through, last])
-            if (newest or 0) - through < LONGEST_TAIL:
+            if (newest or 0) - through < shortest:
                 break
             entries = msgspec.json.decode(tail).items()
             keys = np.sort(

@@ -68,6 +68,7 @@ def backfill(
         payments += len(entries) - len(known)
         advance(len(entries))
         time.sleep(PAUSE_BETWEEN_WRITES)
+    ledger.connection.finish_loading()
     return Backfilled(payments, len(records) - payments, labels)
 
 

@@ -112,6 +112,9 @@ class _Connection(Connection):
         added = self.insert(target, ordered, "ON CONFLICT (id) DO NOTHING RETURNING id")
         return {row[0] for row in rows} - {row[0] for row in added}
 
+    def finish_loading(self) -> None:
+        self.execute("ANALYZE payments, labels, history")
+
     def begin(self) -> None:
         try:
             self.execute(f"BEGIN; SELECT pg_advisory_xact_lock({_WRITE_LOCK})")

@@ -14,7 +14,7 @@ from typing import Any, ClassVar
 from fraudgate.atomic import replacing
 from fraudgate.errors import LedgerError, Unavailable
 from fraudgate.ledger.database import Connection, Database, Row
-from fraudgate.ledger.id_index import IdIndex
+from fraudgate.ledger.id_index import LONGEST_TAIL, IdIndex
 
 _PRAGMAS = (
     "journal_mode = WAL",
@@ -169,22 +169,29 @@ class _Connection(Connection):
         self._ids.remove(seqs)
         super().delete_payments(seqs)
 
+    def finish_loading(self) -> None:
+        if self._tidying:
+            self._tidying.join()
+        self._tidy(shortest_tail=1)
+
     def _tidy_if_due(self) -> None:
         """SQLite's own checkpoint would run inside some payment's commit, and hold it up."""
         if self._pages > _PAGES_PER_CHECKPOINT and not (self._tidying and self._tidying.is_alive()):
             self._pages = 0
-            self._tidying = threading.Thread(target=self._tidy, args=[self._ids.is_due], name="tidy", daemon=True)
+            self._tidying = threading.Thread(
+                target=self._tidy, args=[LONGEST_TAIL * self._ids.is_due], name="tidy", daemon=True
+            )
             self._tidying.start()
 
-    def _tidy(self, index_ids: bool) -> None:
+    def _tidy(self, shortest_tail: int) -> None:
         # A failure here loses nothing, and whatever caused it will stop the next commit too.
         with suppress(Unavailable, sqlite3.Error), closing(_Connection(self._path, self._lock)) as own:
             own._tidying = threading.current_thread()
             own._checkpoint()
-            if index_ids:
+            if shortest_tail:
                 # The index is a cache, whose last writes a power cut may undo without harm.
                 own.execute("PRAGMA synchronous = NORMAL")
-                for slices, _ in enumerate(own._ids.merge(), start=1):
+                for slices, _ in enumerate(own._ids.merge(shortest_tail), start=1):
                     time.sleep(0.005)
                     if slices % 8 == 0:
                         own._checkpoint()

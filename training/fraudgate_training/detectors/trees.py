@@ -9,19 +9,43 @@ import numpy as np
 import onnx
 from onnx import helper
 
-from fraudgate.arrays import Ints, Matrix
+from fraudgate.arrays import Floats, Ints, Matrix
 from fraudgate_training.detectors.base import Fitted
 from fraudgate_training.graphs import GraphBuilder
 
+Place = tuple[int, int]
+"""A tree and a node of it."""
 
-class Leaf(NamedTuple):
-    tree: int
-    node: int
-    weight: float
-    """Its share of its tree's training rows."""
-    depth: int
-    credits: dict[int, float]
-    """By feature: how far the splits on the way here moved the tree's expected value."""
+_POINTS, _WEIGHTS = (each / 2 for each in np.polynomial.legendre.leggauss(16))
+_POINTS += 0.5
+
+
+class Forest(NamedTuple):
+    roots: list[Place]
+    splits: dict[Place, tuple[int, list[Place]]]
+    """The feature and the two children."""
+    covers: dict[Place, float]
+    values: dict[Place, float]
+    """A leaf's own, and a split's average over the training rows below it."""
+
+    def credits(self, place: Place, shares: Floats, through: Floats, so_far: Floats) -> Iterator[tuple[Place, Floats]]:
+        """For each leaf below `place`, how far each feature on its path moved the tree's value.
+
+        Crediting each split with the change that it makes would favour the deep ones, which come last. These are
+        those credits averaged over every order of the path's features, with each branch not taken at its average.
+        `shares` is, by feature, the share of rows that its splits have let through so far.
+        """
+        if place not in self.splits:
+            yield place, so_far + through * self.values[place]
+            return
+        feature, children = self.splits[place]
+        for child, other in (children, children[::-1]):
+            narrower = shares.copy()
+            narrower[feature] *= self.covers[child] / self.covers[place]
+            # Each feature's part in the chance of getting to the child, integrated over how many others are known.
+            chances = _POINTS[:, None] + np.outer(1 - _POINTS, narrower)
+            onward = (1 - narrower) * ((_WEIGHTS * chances.prod(axis=1)) @ (1 / chances))
+            yield from self.credits(child, narrower, onward, so_far + (through - onward) * self.values[other])
 
 
 def ensemble_of(model: onnx.ModelProto) -> dict[str, Any]:
@@ -59,12 +83,14 @@ class FittedTrees(Fitted):
 
     def add_contributions(self, graph: GraphBuilder) -> tuple[str, float]:
         """The same trees with one output per feature, so that reasons cost one more walk and no more."""
-        leaves, base = self._leaves
+        forest, nothing = self._forest, np.zeros(self.width)
         entries = [
-            (leaf.tree, leaf.node, feature, credit)
-            for leaf in leaves
-            for feature, credit in (leaf.credits or {0: 0.0}).items()
+            (*leaf, feature, float(credits[feature]))
+            for root in forest.roots
+            for leaf, credits in forest.credits(root, nothing + 1, nothing, nothing)
+            for feature in credits.nonzero()[0].tolist() or [0]
         ]
+        base = sum(self._ensemble.get("base_values", [0.0])[:1]) + sum(forest.values[root] for root in forest.roots)
         names = ("target_treeids", "target_nodeids", "target_ids", "target_weights")
         attributes = {name: value for name, value in self._ensemble.items() if name.startswith("nodes_")}
         attributes |= dict(zip(names, zip(*entries, strict=True), strict=True))
@@ -74,7 +100,8 @@ class FittedTrees(Fitted):
         return node, base
 
     def work(self) -> float:
-        return sum(leaf.weight * leaf.depth for leaf in self._leaves[0])
+        covers = self._forest.covers
+        return sum(covers[place] / covers[place[0], 0] for place in self._forest.splits)
 
     def boundaries(self) -> tuple[Ints, Matrix]:
         values = np.array(self._ensemble["nodes_values"], np.float32)
@@ -82,8 +109,7 @@ class FittedTrees(Fitted):
         return np.array(self._ensemble["nodes_featureids"])[splits], values[splits]
 
     @cached_property
-    def _leaves(self) -> tuple[list[Leaf], float]:
-        """Every leaf with its credits, and the expected raw score that credits are counted from."""
+    def _forest(self) -> Forest:
         ensemble, covers = self._ensemble, self._leaf_covers()
         values = dict(
             zip(
@@ -98,9 +124,9 @@ class FittedTrees(Fitted):
             for tree, node, mode, feature, yes, no in zip(*[ensemble[f"nodes_{name}"] for name in columns], strict=True)
             if mode != b"LEAF"
         }
-        cover: dict[tuple[int, int], float] = {}
+        cover: dict[Place, float] = {}
 
-        def average(place: tuple[int, int]) -> None:
+        def average(place: Place) -> None:
             if place not in splits:
                 cover[place] = max(next(covers), 1e-12)
                 return
@@ -110,17 +136,7 @@ class FittedTrees(Fitted):
             cover[place] = sum(cover[child] for child in children)
             values[place] = sum(cover[child] * values[child] for child in children) / cover[place]
 
-        def descend(place: tuple[int, int], depth: int, credits: dict[int, float]) -> Iterator[Leaf]:
-            if place not in splits:
-                yield Leaf(*place, cover[place] / cover[place[0], 0], depth, credits)
-                return
-            feature, children = splits[place]
-            for child in children:
-                credit = credits.get(feature, 0.0) + values[child] - values[place]
-                yield from descend(child, depth + 1, credits | {feature: credit})
-
         roots = [(tree, 0) for tree in dict.fromkeys(ensemble["nodes_treeids"])]
         for root in roots:
             average(root)
-        base = sum(ensemble.get("base_values", [0.0])[:1]) + sum(values[root] for root in roots)
-        return [leaf for root in roots for leaf in descend(root, 0, {})], base
+        return Forest(roots, splits, cover, values)
