@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import gc
 import json
 import os
 import random
@@ -88,6 +89,7 @@ def drive(port, requests, seconds, *, connections=32, rate=None):
             return _Connection(load, free.append if rate else send_next)
 
         pool = [(await loop.create_connection(make, "127.0.0.1", port))[1] for _ in range(connections)]
+        await asyncio.sleep(0.3 if rate else 0)  # The server has yet to accept those connections.
         started = time.perf_counter()
         for connection in pool:
             free.append(connection) if rate else send_next(connection)
@@ -108,8 +110,12 @@ def drive(port, requests, seconds, *, connections=32, rate=None):
             connection.transport.close()
         return load
 
-    with on_last_core():
-        return uvloop.run(run())
+    gc.disable()  # A pause of the generator's would count as the server's.
+    try:
+        with on_last_core():
+            return uvloop.run(run())
+    finally:
+        gc.enable()
 
 
 @contextlib.contextmanager

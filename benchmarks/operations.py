@@ -70,14 +70,15 @@ def reloads(folder):
 
 def overload(folder):
     resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
-    with Service(folder, prefix=ON_FIRST_CORE) as service:
-        capacity, (worker,) = drive(service.port, posts(PAYMENTS), 3).rate, service.workers()
-        for _ in range(4):
-            load = drive(service.port, posts(PAYMENTS), 5, rate=2 * capacity, connections=2000)
-            print(
-                f"Twice {capacity:,.0f} requests/s: {dict(+load.statuses)}, p99 of the accepted {load.ms(0.99):.0f} ms, "
-                f"worker {worker.memory_info().rss >> 20} MB"
-            )
+    for scorer in ("xgboost", "cnn"):
+        with Service(folder, prefix=ON_FIRST_CORE, FRAUDGATE_SCORER=scorer) as service:
+            capacity, (worker,) = drive(service.port, posts(PAYMENTS), 2).rate, service.workers()
+            for connections in (500, 1000, 2000):
+                load = drive(service.port, posts(PAYMENTS), 3, rate=2 * capacity, connections=connections)
+                print(
+                    f"{scorer} at twice {capacity:,.0f} requests/s on {connections} connections: {dict(+load.statuses)}, "
+                    f"p99 of the accepted {load.ms(0.99):.0f} ms, worker {worker.memory_info().rss >> 20} MB"
+                )
 
 
 def batches(folder):

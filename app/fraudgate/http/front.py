@@ -4,7 +4,6 @@ FastAPI's routing and serialising cost several times what the model does, so the
 authorization path is answered here. FastAPI answers all the others.
 """
 
-from collections.abc import Mapping
 from time import perf_counter
 
 from starlette.types import Receive, Scope, Send
@@ -12,11 +11,12 @@ from starlette.types import Receive, Scope, Send
 from fraudgate.http.access import role_for
 from fraudgate.http.bodies import LARGEST_TRANSACTION, read_body
 from fraudgate.http.metrics import ROUTES
-from fraudgate.http.problems import reply_to
+from fraudgate.http.problems import ErrorReply, Overloaded, reply_to
 from fraudgate.http.routes import create_api
 from fraudgate.http.service import Service
 
 _JSON = (b"content-type", b"application/json")
+_OVERLOADED = reply_to(Overloaded())
 
 
 class Front:
@@ -30,29 +30,27 @@ class Front:
         try:
             if route == "/score" and scope["method"] == "POST":
                 service.access.check("scoring", scope["headers"])
-                outcome = await service.lane.submit(await read_body(scope, receive, LARGEST_TRANSACTION))
-                if isinstance(outcome, bytes):
+                if service.lane.is_full():
+                    await self._send(_OVERLOADED, send)
+                elif isinstance(
+                    outcome := await service.lane.submit(await read_body(scope, receive, LARGEST_TRANSACTION)), bytes
+                ):
                     headers = [_JSON, (b"content-length", b"%d" % len(outcome))]
                     await send({"type": "http.response.start", "status": 200, "headers": headers})
                     await send({"type": "http.response.body", "body": outcome})
                 else:
-                    await self._refuse(outcome, send)
+                    await self._send(reply_to(outcome), send)
             else:
                 if route not in ROUTES:
                     route = "/decisions/{id}" if route.startswith("/decisions/") else "other"
                 service.access.check(role_for(scope["path"]), scope["headers"])
                 await self._api(scope, receive, send)
         except Exception as error:
-            await self._refuse(error, send)
+            await self._send(reply_to(error), send)
         self._observe(route, perf_counter() - started)
 
-    async def _refuse(self, error: Exception, send: Send) -> None:
-        reply = reply_to(error)
+    async def _send(self, reply: ErrorReply, send: Send) -> None:
         self._service.metrics.errors.add(reply.kind)
-        headers = _encoded({**reply.headers, "content-length": str(len(reply.body))})
-        await send({"type": "http.response.start", "status": reply.status, "headers": [_JSON, *headers]})
+        headers = [_JSON, *reply.headers, (b"content-length", b"%d" % len(reply.body))]
+        await send({"type": "http.response.start", "status": reply.status, "headers": headers})
         await send({"type": "http.response.body", "body": reply.body})
-
-
-def _encoded(headers: Mapping[str, str]) -> list[tuple[bytes, bytes]]:
-    return [(name.encode(), value.encode()) for name, value in headers.items()]

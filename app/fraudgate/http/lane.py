@@ -8,6 +8,8 @@ import queue
 import threading
 import time
 from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
 
 from fraudgate.errors import Refusal, Unavailable
 from fraudgate.gate import ROWS_PER_STEP, Gate, Tally
@@ -32,9 +34,12 @@ class Lane:
         self._futures: list[asyncio.Future[Outcome]] = []
         self._oldest = 0.0
         self._busy = self._crowded = False
+        self._turn: asyncio.Handle | None = None
+        self._in_flight = self._shedding = False
+        self._finished: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
         self._seconds_per_row = 0.0
         self._limit = QUEUE_LENGTHS[1]
-        self._jobs: queue.SimpleQueue[Callable[[], object]] = queue.SimpleQueue()
+        self._jobs: queue.SimpleQueue[Callable[[], Callable[[], None]]] = queue.SimpleQueue()
         self.stalled = False
         """A group is past its deadline. Until it ends, new requests are refused at once."""
         self.use(gate, deadline_ms)
@@ -45,44 +50,70 @@ class Lane:
         # With no disk to wait for and a quick model, a second thread would only cost time.
         self._inline = gate.ledger is None and gate.scorer.model.work <= _INLINE_WORK
 
+    def is_full(self) -> bool:
+        """Ask before `submit`. Under overload most requests are refused, and an exception each would be too slow."""
+        if self._shedding or len(self._bodies) < self._limit:
+            return self._shedding
+        # Those that the event loop has already read would wait too long as well.
+        self._shedding = True
+        self._loop.call_soon(self._stop_shedding)
+        # Refusing can take the whole processor, so those that were accepted go first. The wait is bounded.
+        if self._turn:
+            self._turn.cancel()
+            self._start()
+        if self._in_flight:
+            self._in_flight = False
+            with suppress(queue.Empty):
+                self._finished.get(timeout=2 * QUEUE_SECONDS)()
+        return True
+
+    def _stop_shedding(self) -> None:
+        self._shedding = False
+
     def submit(self, body: bytes) -> "asyncio.Future[Outcome]":
         if self.stalled:
             raise self._lateness()
+        if len(self._bodies) >= self._limit:
+            raise Overloaded
         if not self._bodies:
             self._oldest = time.monotonic()
-        elif len(self._bodies) >= self._limit:
-            raise Overloaded
         future = self._loop.create_future()
         self._bodies.append(body)
         self._futures.append(future)
         if not self._busy:
             self._busy = True
-            self._loop.call_soon(self._gather, 0)
+            self._turn = self._loop.call_soon(self._gather, 0)
         return future
 
     def _gather(self, waiting: int, quiet_turns: int = 0) -> None:
         """Go round the event loop again for as long as that brings in more requests. An idle turn is microseconds."""
         quiet_turns = quiet_turns + 1 if waiting == len(self._bodies) else 0
         if self._crowded and quiet_turns < _QUIET_TURNS and len(self._bodies) < _ENOUGH_TO_START:
-            self._loop.call_soon(self._gather, len(self._bodies), quiet_turns)
+            self._turn = self._loop.call_soon(self._gather, len(self._bodies), quiet_turns)
         else:
             self._start()
 
     def _start(self) -> None:
         bodies, futures = self._bodies, self._futures
-        self._bodies, self._futures = [], []
+        self._bodies, self._futures, self._turn = [], [], None
         gate, waited = self._gate, time.monotonic() - self._oldest
         tally = Tally(seconds={"queue": waited})
         if self._inline:
             self._finish(futures, tally, None, *self._decide(gate, bodies, tally))
             return
         timer = self._loop.call_later(self._deadline - waited, self._expire, futures)
-        finish = self._loop.call_soon_threadsafe
-        self._jobs.put(lambda: finish(self._finish, futures, tally, timer, *self._decide(gate, bodies, tally)))
+        self._in_flight = True
+        self._jobs.put(lambda: partial(self._finish, futures, tally, timer, *self._decide(gate, bodies, tally)))
 
     def _work(self) -> None:
         while True:
-            self._jobs.get()()
+            self._finished.put(self._jobs.get()())
+            self._loop.call_soon_threadsafe(self._collect)
+
+    def _collect(self) -> None:
+        if not self._finished.empty():
+            self._in_flight = False
+            self._finished.get()()
 
     def _decide(self, gate: Gate, bodies: list[bytes], tally: Tally) -> tuple[list[Outcome], float]:
         started = time.thread_time()
@@ -119,7 +150,7 @@ class Lane:
             )
         self._busy, self._crowded = bool(self._bodies), len(futures) + len(self._bodies) > 1
         if self._busy:
-            self._loop.call_soon(self._gather, 0)
+            self._turn = self._loop.call_soon(self._gather, 0)
         for future, outcome in zip(futures, outcomes, strict=True):
             if not future.done():
                 future.set_result(outcome)

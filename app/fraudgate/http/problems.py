@@ -37,7 +37,7 @@ class ErrorReply(NamedTuple):
     status: int
     kind: str
     body: bytes
-    headers: dict[str, str]
+    headers: list[tuple[bytes, bytes]]
 
 
 _KINDS: dict[type[Exception], tuple[int, str]] = {
@@ -51,7 +51,7 @@ _KINDS: dict[type[Exception], tuple[int, str]] = {
     Unavailable: (503, "unavailable"),
     errors.ModelError: (503, "model_failed"),
 }
-_HEADERS = {401: {"www-authenticate": "Bearer"}, 503: {"retry-after": "1"}}
+_HEADERS = {401: [(b"www-authenticate", b"Bearer")], 503: [(b"retry-after", b"1")]}
 _ADVICE = {
     "overloaded": "The service is overloaded.",
     "unavailable": "The ledger is not available.",
@@ -69,4 +69,4 @@ def reply_to(error: Exception) -> ErrorReply:
         body = Error(kind, f"{cause} The outcome is unknown: apply your fallback, or retry with the same id.")
         if kind in ("model_failed", "internal"):
             logs.error(kind, cause, error)
-    return ErrorReply(status, kind, msgspec.json.encode(body), _HEADERS.get(status, {}))
+    return ErrorReply(status, kind, msgspec.json.encode(body), _HEADERS.get(status, []))

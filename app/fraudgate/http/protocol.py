@@ -7,7 +7,7 @@ from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 
 class _Transport:
-    """Holds back the head of a successful reply until the next write, which is its body."""
+    """Holds back the head of a success, or of a refusal under overload, until the next write, which is its body."""
 
     def __init__(self, transport: asyncio.Transport) -> None:
         self._transport, self._write, self.is_closing = transport, transport.write, transport.is_closing
@@ -17,7 +17,7 @@ class _Transport:
         if self.head:
             self._write(self.head + data)
             self.head = b""
-        elif data.startswith(b"HTTP/1.1 200 "):
+        elif data.startswith((b"HTTP/1.1 200 ", b"HTTP/1.1 503 ")):
             self.head = data
         else:
             self._write(data)

@@ -16,6 +16,8 @@ ROWS_PER_STATEMENT = 256
 class Connection(ABC):
     """Outside `transaction`, each statement is its own durable transaction."""
 
+    _rows_per_insert = ROWS_PER_STATEMENT
+
     @abstractmethod
     def execute(self, sql: str, arguments: Sequence[Any] = ()) -> list[Row]:
         """Run SQL with `?` placeholders. A failure of the store is raised as Unavailable."""
@@ -63,8 +65,8 @@ class Connection(ABC):
     def insert(self, target: str, rows: Sequence[Row], ending: str = "") -> list[Row]:
         """Many rows to a statement, which makes one round trip and one commit."""
         returned = []
-        for start in range(0, len(rows), ROWS_PER_STATEMENT):
-            part = rows[start : start + ROWS_PER_STATEMENT]
+        for start in range(0, len(rows), self._rows_per_insert):
+            part = rows[start : start + self._rows_per_insert]
             sql = _insert_sql(target, len(part[0]), len(part), ending)
             returned += self.execute(sql, list(chain.from_iterable(part)))
         return returned

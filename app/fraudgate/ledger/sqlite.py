@@ -82,6 +82,9 @@ class SQLite(Database):
 
 
 class _Connection(Connection):
+    _rows_per_insert = 48
+    """Each length is a statement of its own in the cache, and long ones take megabytes."""
+
     def __init__(self, path: Path, lock: Path) -> None:
         self._path = path
         self._lock = lock
