@@ -45,6 +45,10 @@ def posts(bodies, path="/score"):
         ids = text.count(b"%024x")
         head = b"POST %b HTTP/1.1\r\nHost: localhost\r\nContent-Type: application/json\r\nContent-Length: %d\r\n\r\n"
         templates.append((head % (path.encode(), len(text % ((0,) * ids))) + text, ids))
+    return _filled(templates)
+
+
+def _filled(templates):
     while True:
         for template, ids in templates:
             yield template % (random.getrandbits(96) if ids == 1 else tuple(random.getrandbits(96) for _ in range(ids)))

@@ -20,6 +20,8 @@ Outcome = bytes | Exception
 QUEUE_LENGTHS = (64, 512)
 """The queue holds what can be decided in QUEUE_SECONDS of processor time, within these bounds."""
 QUEUE_SECONDS = 0.02
+_QUICK_ROW_SECONDS = 1e-4
+"""With rows slower than this, overload comes at a rate that is easy to refuse."""
 _INLINE_WORK = 3000
 _ENOUGH_TO_START = 64
 _QUIET_TURNS = 3
@@ -61,7 +63,7 @@ class Lane:
         if self._turn:
             self._turn.cancel()
             self._start()
-        if self._in_flight:
+        if self._in_flight and self._seconds_per_row < _QUICK_ROW_SECONDS:
             self._in_flight = False
             with suppress(queue.Empty):
                 self._finished.get(timeout=2 * QUEUE_SECONDS)()
