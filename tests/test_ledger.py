@@ -185,7 +185,7 @@ def test_export_follows_the_rule_for_unreported_payments(gate, ledger):
 def test_an_export_is_ready_for_train_and_its_hashes_are_not_hashed_again(simulated, store, ledger, tmp_path):
     frame = pl.read_csv(simulated / "payments.csv", schema_overrides={"card": pl.String})
     gate = Gate(Scorer.load(simulated / "bundle", cold_start=True), ledger)
-    results = gate.score_batch(frame.to_dicts())
+    results = [result for part in frame.iter_slices(10_000) for result in gate.score_batch(part.to_dicts())]
     approved = [result.transaction_id for result in results if result.decision == "approve"]
     file_reports(
         ledger,
