@@ -6,6 +6,7 @@ import traceback
 from pathlib import Path
 
 from fraudgate import values
+from fraudgate.errors import FraudgateError
 
 _logger = logging.getLogger("fraudgate")
 
@@ -45,3 +46,11 @@ def warning(event: str, message: str, **facts: object) -> None:
 
 def error(event: str, message: str, cause: BaseException | None = None) -> None:
     _logger.error(message, exc_info=cause, extra={"facts": {"event": event}})
+
+
+def failure(event: str, message: str, cause: Exception) -> None:
+    """Our own errors and the system's quote no request, so their text is shown. Of any other, only the frames."""
+    if isinstance(cause, FraudgateError | OSError):
+        error(event, f"{message} {cause}")
+    else:
+        error(event, message, cause)

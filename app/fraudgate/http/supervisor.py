@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from fraudgate import logs
 from fraudgate.bundle import Bundle, locate
-from fraudgate.errors import FraudgateError, SettingsError, Unavailable
+from fraudgate.errors import SettingsError, Unavailable
 from fraudgate.http import worker
 from fraudgate.http.access import is_loopback
 from fraudgate.http.metrics import Metrics
@@ -138,12 +138,7 @@ class Supervisor:
         try:
             self._release = self._verified(settings or self._settings())
         except Exception as error:
-            known = isinstance(error, FraudgateError | OSError)
-            logs.error(
-                "reload_rejected",
-                f"Still serving as before. {error if known else ''}",
-                None if known else error,
-            )
+            logs.failure("reload_rejected", "Still serving as before.", error)
             self._metrics.reloads.add("rejected")
             # A pointer is tried again once the ledger is back. A bad bundle is not, until the pointer moves.
             with suppress(OSError, ValueError):
@@ -207,8 +202,7 @@ class Supervisor:
         try:
             worker.run(self._release, self._listener, self._metrics, pipe)
         except Exception as error:
-            known = isinstance(error, FraudgateError)
-            logs.error("worker_failed", str(error) if known else "A worker failed.", None if known else error)
+            logs.failure("worker_failed", "A worker failed.", error)
             os._exit(1)
         os._exit(0)  # Not waiting for a thread that a hung ledger has stuck.
 

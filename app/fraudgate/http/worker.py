@@ -14,7 +14,6 @@ import uvloop
 
 from fraudgate import logs
 from fraudgate.bundle import Bundle
-from fraudgate.errors import FraudgateError
 from fraudgate.gate import Gate
 from fraudgate.http.front import Front
 from fraudgate.http.metrics import Metrics
@@ -88,10 +87,7 @@ async def _serve(release: Release, listener: socket.socket, metrics: Metrics, su
                         loop.call_soon_threadsafe(use, latest, latest.open(service))
                         break
                     except Exception as error:
-                        known = isinstance(error, FraudgateError)
-                        logs.error(
-                            "reload_delayed", f"Trying again. {error if known else ''}", None if known else error
-                        )
+                        logs.failure("reload_delayed", "Trying again.", error)
                         time.sleep(1)
         except (EOFError, OSError):
             # The supervisor is gone. An orphan would hold the port, and could never be reloaded.
