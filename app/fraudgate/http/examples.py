@@ -1,0 +1,63 @@
+"""Made-up requests for /docs and the console: one that is approved, and one that is declined if any can be."""
+
+from collections.abc import Sequence
+from copy import copy
+from typing import Any
+from weakref import WeakKeyDictionary
+
+from fraudgate.manifest import Manifest
+from fraudgate.schema import Field
+from fraudgate.scorer import Scorer
+from fraudgate.transactions import new_id
+
+Request = dict[str, Any]
+
+MOST_CHOICES = 30
+_MOST_TRIALS = 200
+_MOST_CHANGES = 5
+_found: WeakKeyDictionary[Scorer, dict[str, Request]] = WeakKeyDictionary()
+
+
+def examples_for(scorer: Scorer) -> dict[str, Request]:
+    """The `legitimate` and the `fraudulent` one, at this scorer's costs."""
+    if scorer not in _found:
+        examples = scorer.bundle.manifest.examples
+        _found[scorer] = examples | {"fraudulent": _riskier(scorer, examples["fraudulent"])}
+    return _found[scorer]
+
+
+def ready_to_send(scorer: Scorer, kind: str) -> Request:
+    """With history it needs an id, and entities of its own, or the examples sent before it would change its score."""
+    fresh = [scorer.schema.id, *scorer.schema.secret] if scorer.recipe else []
+    return examples_for(scorer)[kind] | {name: f"example-{new_id()}" for name in fresh}
+
+
+def choices(manifest: Manifest, field: Field) -> list[str]:
+    """A category's commonest values in training."""
+    known = manifest.categories[field.name].known if field.kind == "category" else {}
+    return sorted(filter(None, known), key=lambda value: -known[value][1])[:MOST_CHOICES]
+
+
+def _riskier(scorer: Scorer, example: Request) -> Request:
+    """Until the example is declined, change the one field that raises its risk most.
+
+    The bundle's example is the median fraud. Where history is what shows fraud, that is an ordinary payment.
+    """
+    manifest, cold = scorer.bundle.manifest, copy(scorer)
+    cold.cold_start = True  # Its entities are made up, so the ledger knows nothing of them.
+    changes = [{field.name: value} for field in scorer.schema.fields for value in _extremes(manifest, field)]
+    best = cold.score(example)
+    for _ in range(_MOST_CHANGES):
+        if best.decision == "decline":
+            break
+        trials = [example, *(example | change for change in changes[:_MOST_TRIALS])]
+        results = cold.score_batch(trials)
+        example, best = max(zip(trials, results, strict=True), key=lambda pair: pair[1].fraud_probability)
+    return example
+
+
+def _extremes(manifest: Manifest, field: Field) -> Sequence[object]:
+    if field.kind == "number":
+        quantiles = next(feature.quantiles for feature in manifest.features if feature.name == field.name)
+        return [quantiles[0], quantiles[-1]]
+    return [True, False] if field.kind == "boolean" else choices(manifest, field)
