@@ -9,7 +9,7 @@ import msgspec
 import numpy as np
 
 from fraudgate.arrays import Flags, Floats
-from fraudgate.costs import DECLINE, REVIEW, Costs
+from fraudgate.costs import DECLINE, REVIEW, VARIABLES, Costs
 from fraudgate.errors import DataError
 from fraudgate.ledger import Ledger
 from fraudgate.scorer import Scorer
@@ -27,6 +27,10 @@ class Scored:
 
     def __len__(self) -> int:
         return len(self.labels)
+
+    @property
+    def has_amounts(self) -> bool:
+        return bool(np.nan_to_num(self.amounts).any())
 
     def with_pending_estimated(self) -> Self:
         """Without the approvals that await their outcome, declining more of them would look free."""
@@ -138,6 +142,13 @@ class Budget:
             (result.declines + result.reviews, self.alerts_per_day, days or 0),
         )
         return all(limit is None or used <= limit * total for used, limit, total in limits)
+
+
+def changed(costs: Costs, **variables: float | None) -> Costs:
+    """A variable that is None stays as it is, and a C_REVIEW of 0 turns reviews off."""
+    given = {name: value for name, variable in VARIABLES.items() if (value := variables.get(variable)) is not None}
+    review = given.pop("review", costs.review)
+    return replace(costs, **given, review=review or None)
 
 
 def _scaled(factor: float, *costs: float) -> list[float]:

@@ -1,27 +1,13 @@
 """The `fraudgate` command. Each command imports what it needs when it runs, so that --help is quick."""
 
+import signal
 import sys
+from typing import Annotated
 
 import typer
 
 from fraudgate.cli import evidence, learning, records, scoring, training, whatif
-from fraudgate.errors import FraudgateError
-
-_EXTRAS = {
-    "train": (
-        "imblearn",
-        "jinja2",
-        "matplotlib",
-        "onnx",
-        "onnxmltools",
-        "scipy",
-        "skl2onnx",
-        "sklearn",
-        "xgboost",
-    ),
-    "cnn": ("keras", "tensorflow", "tf2onnx"),
-    "postgres": ("psycopg",),
-}
+from fraudgate.cli.mistakes import message_for
 
 app = typer.Typer(
     help="Real-time card-fraud scoring: a calibrated probability, the least-cost decision and the reasons.",
@@ -29,20 +15,33 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
 )
 for group in (scoring, training, evidence, records, whatif, learning):
     app.add_typer(group.commands)
 
 
+def _show_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        typer.echo(f"fraudgate {version('fraudgate')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _before_any_command(
+    version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show the version.")] = False,
+) -> None:
+    """Typer takes the options that belong to no command from here."""
+
+
 def main() -> None:
+    # Leaving as Ctrl-C does removes a half-written file. `serve` sets its own handler once it listens.
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:
         app()
-    except FraudgateError as error:
-        sys.exit(f"Error: {error}")
-    except OSError as error:
-        sys.exit(f"Error: {error.filename or 'a file'}: {error.strerror or error}.")
-    except ModuleNotFoundError as error:
-        for extra, modules in _EXTRAS.items():
-            if (error.name or "").partition(".")[0] in modules:
-                sys.exit(f'Error: this needs the [{extra}] extra. In a clone, run: pip install ".[{extra}]"')
+    except Exception as error:
+        if message := message_for(error):
+            sys.exit(f"Error: {message}")
         raise

@@ -6,15 +6,11 @@ from typing import Annotated
 
 import typer
 
-from fraudgate.cli.options import Data, ModelPath, Seed, working
-from fraudgate.cli.whatif import read_share
+from fraudgate.cli.mistakes import reading_for
+from fraudgate.cli.options import Data, ModelPath, Seed, Since, check_writable, read_names, read_share, working
 from fraudgate.errors import SettingsError
 
 commands = typer.Typer()
-
-
-def _names(text: str | None) -> list[str]:
-    return (text or "").lower().replace(",", " ").split()
 
 
 @commands.command()
@@ -25,7 +21,7 @@ def evaluate(
     models: Annotated[
         str | None, typer.Option(metavar="LIST", help="To measure beside the one that decides. Default: all.")
     ] = None,
-    since: Annotated[str | None, typer.Option(metavar="TIME", help="Earlier rows only warm up history.")] = None,
+    since: Since = None,
     max_false_positive_rate: Annotated[str, typer.Option(metavar="SHARE", help="For an operating point.")] = "0.1%",
     max_alerts_per_day: Annotated[
         int, typer.Option(min=1, max=10**9, help="For an operating point, and the k of card precision.")
@@ -41,14 +37,15 @@ def evaluate(
     from fraudgate_training.evaluation.sample import Sample
 
     page.check_destination(out)
+    check_writable(out)
     scorer = Scorer.load(model)
     if days is not None and (scorer.schema.time or not 0 < days < math.inf):
         raise SettingsError("--days must be a positive number, and is only for payments that have no time column.")
     rate = read_share("--max-false-positive-rate", max_false_positive_rate) or 0.0
     limits = Limits(false_positive_rate=rate, alerts_per_day=max_alerts_per_day, days=days)
     bundle, deciding = scorer.bundle, scorer.model.name
-    with working(f"Scoring {data}") as progress:
-        names = [deciding, *_names(models)] if models else []
+    with reading_for(bundle, data), working(f"Scoring {data}") as progress:
+        names = [deciding, *read_names(models)] if models else []
         sample = Sample.of_file(bundle, data, models=names, since=since, seed=seed, advance=progress.advance)
         progress.step("Writing the report")
         curves = page.learning_curves(bundle)
@@ -73,11 +70,12 @@ def reproduce(
         Path | None, typer.Option(metavar="FILE", help="The 2023 data set, for the balanced DQN.")
     ] = None,
 ) -> None:
-    """Run two papers' experiments on the ULB file, and print our figures beside theirs."""
+    """Run two papers' experiments on the ULB file. Our figures are printed beside theirs."""
     from fraudgate_training.reproduction import running
     from fraudgate_training.reproduction.study import Study
 
-    chosen = running.choose(_names(parts), out, balanced_data)
+    chosen = running.choose(read_names(parts), out, balanced_data)
+    check_writable(out)
     with working(f"Reading {data}") as progress:
         study = Study.read(data, out, progress.step, balanced_data)
         texts = [running.run(study, name) for name in chosen]

@@ -6,8 +6,8 @@ from typing import Annotated
 
 import typer
 
-from fraudgate.cli.options import Seed, working
-from fraudgate.errors import SettingsError, Unavailable
+from fraudgate.cli.options import Seed, read_names, read_seconds, working
+from fraudgate.errors import Unavailable
 
 commands = typer.Typer()
 StorePath = Annotated[
@@ -26,13 +26,13 @@ def learn(
     afresh: Annotated[bool, typer.Option("--afresh", help="Start the DQN anew, and take every label as new.")] = False,
     seed: Seed = 0,
 ) -> None:
-    """Learn from the ledger's new labels, and write a challenger to the model store."""
+    """Learn a challenger from the ledger's new labels. It goes into the model store."""
     from fraudgate.ledger import Ledger
     from fraudgate.settings import Settings
     from fraudgate.store import Overtaken, Store
 
-    pause = None if every is None else _seconds("--every", every)
-    window_seconds, trial_seconds = _seconds("--window", window), _seconds("--trial", trial)
+    pause = None if every is None else read_seconds("--every", every)
+    window_seconds, trial_seconds = read_seconds("--window", window), read_seconds("--trial", trial)
     settings = Settings.load(model=model)
     store = Store.open(settings.model)
     with store.learning(), Ledger.open(settings, create=False) as ledger:
@@ -47,7 +47,7 @@ def learn(
                         ledger=ledger,
                         # Costs may have changed since the last round, and the service with them.
                         settings=Settings.load(model=model),
-                        models=(models or "").lower().replace(",", " ").split(),
+                        models=read_names(models),
                         window_seconds=window_seconds,
                         trial_seconds=trial_seconds,
                         seed=seed,
@@ -69,11 +69,11 @@ def learn(
 
 @commands.command()
 def promote(
-    bundle: Annotated[Path | None, typer.Argument(metavar="[BUNDLE]", help="Default: the store's challenger.")] = None,
+    bundle: Annotated[Path | None, typer.Argument(metavar="BUNDLE", help="Default: the store's challenger.")] = None,
     model: StorePath = None,
     force: Annotated[bool, typer.Option("--force", help="Without the test. The record says so.")] = False,
 ) -> None:
-    """Make a challenger the current bundle, if it costs less on later payments. In a new folder, start a store."""
+    """Make a challenger current, if it costs less. It is tested on later payments. A new folder becomes a store."""
     from fraudgate.bundle import Bundle
     from fraudgate.ledger import Ledger
     from fraudgate.monitoring.promotion import promote_if_better, servable
@@ -109,15 +109,3 @@ def rollback(model: StorePath = None) -> None:
     store = Store.open(settings.model)
     move = store.rollback(lambda bundle: servable(bundle, settings))
     typer.echo(f"Bundle {move.after} is the current one of {store.path} again, in place of {move.before}.")
-
-
-def _seconds(option: str, text: str) -> float:
-    from fraudgate import values
-
-    try:
-        seconds = values.duration(text)
-    except ValueError as error:
-        raise SettingsError(f"{option} {error}.") from None
-    if not 0 < seconds <= 3650 * values.SECONDS_IN["d"]:
-        raise SettingsError(f"{option} must be above zero, and at most 3650d.")
-    return seconds

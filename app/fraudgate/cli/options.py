@@ -1,11 +1,15 @@
-"""Arguments that several commands take, and their progress display."""
+"""Arguments that several commands take, how their text is read, and the progress display."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from datetime import UTC
 from pathlib import Path
 from typing import Annotated
 
 import typer
+
+from fraudgate import values
+from fraudgate.errors import SettingsError
 
 Data = Annotated[Path, typer.Argument(metavar="DATA", help="A CSV (plain or .gz) or Parquet file.")]
 ModelPath = Annotated[
@@ -16,6 +20,55 @@ ModelPath = Annotated[
 ]
 OutFile = Annotated[Path, typer.Option(metavar="FILE", help="A .csv, .csv.gz or .parquet file to write.")]
 Seed = Annotated[int, typer.Option(min=0, max=2**31 - 1, help="One seed gives one result.")]
+Since = Annotated[str | None, typer.Option(metavar="TIME", help="Earlier rows only warm up history.")]
+
+_LONGEST_DAYS = 36_500
+
+
+def check_writable(folder: Path) -> None:
+    """Before the work, which may take an hour. A folder that is not there yet is made in the nearest that is."""
+    from tempfile import TemporaryFile
+
+    nearest = next(each for each in (folder, *folder.absolute().parents) if each.exists())
+    try:
+        TemporaryFile(dir=nearest).close()
+    except OSError as error:
+        raise SettingsError(f"Cannot write in {nearest.absolute()}: {error.strerror}. Choose another place.") from None
+
+
+def read_names(text: str | None) -> list[str]:
+    return (text or "").lower().replace(",", " ").split()
+
+
+def read_share(option: str, text: str | None) -> float | None:
+    if text is None:
+        return None
+    try:
+        share = float(text.removesuffix("%")) / (100 if text.endswith("%") else 1)
+    except ValueError:
+        share = -1.0
+    if not 0 <= share <= 1:
+        raise SettingsError(f"{option} must be a share from 0 to 1, or a percentage such as 0.1%.")
+    return share
+
+
+def read_seconds(option: str, text: str, *, may_be_zero: bool = False) -> float:
+    try:
+        seconds = values.duration(text)
+    except ValueError as error:
+        raise SettingsError(f"{option} {error}.") from None
+    if not (seconds or may_be_zero):
+        raise SettingsError(f"{option} must be above zero.")
+    if seconds > _LONGEST_DAYS * values.SECONDS_IN["d"]:
+        raise SettingsError(f"{option} must be at most {_LONGEST_DAYS}d.")
+    return seconds
+
+
+def read_instant(option: str, text: str) -> float:
+    try:
+        return values.instant(text, zone=UTC)
+    except ValueError:
+        raise SettingsError(f"{option} must be an ISO 8601 date or time, such as 2025-03-04.") from None
 
 
 class Progress:

@@ -2,14 +2,14 @@
 
 import sys
 import time
-from datetime import UTC
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from fraudgate.cli.options import Data, ModelPath, OutFile, working
-from fraudgate.errors import SettingsError
+from fraudgate import values
+from fraudgate.cli.mistakes import reading_for
+from fraudgate.cli.options import Data, ModelPath, OutFile, check_writable, read_instant, read_seconds, working
 
 if TYPE_CHECKING:
     from fraudgate.ledger import Ledger
@@ -27,17 +27,18 @@ def existing_ledger() -> "Ledger":
 
 @commands.command()
 def backfill(data: Data, model: ModelPath = None) -> None:
-    """Load past payments and their labels into the ledger, for history. It is safe to repeat."""
+    """Load past payments into the ledger, for history. Their labels come too, and it is safe to repeat."""
     from fraudgate.bundle import Bundle
     from fraudgate.ledger import Ledger, loading
     from fraudgate.settings import Settings
 
     settings = Settings.load(model=model)
     bundle = Bundle.read(settings.model)
-    with Ledger.open(settings) as ledger, working(f"Loading {data}") as progress:
+    with Ledger.open(settings) as ledger, reading_for(bundle, data), working(f"Loading {data}") as progress:
         loaded = loading.backfill(ledger, bundle, data, progress.advance)
     typer.echo(
-        f"Loaded {loaded.payments:,} payments and {loaded.labels:,} labels. {loaded.known:,} were already there."
+        f"Loaded {loaded.payments:,} payments and {loaded.labels:,} labels into {ledger.database.name}. "
+        f"{loaded.known:,} were already there."
     )
 
 
@@ -61,6 +62,7 @@ def labels(
 
     if unmatched:
         check_output(unmatched, data)
+        check_writable(unmatched.parent)
     with existing_ledger() as ledger, working(f"Importing {data}"):
         schemas = [policy.input_schema for policy in ledger.policies().values()]
         named = loading.LabelColumns(id_column, label, reported_at, time_format, all_fraud)
@@ -85,10 +87,11 @@ def export(
     out: OutFile,
     since: Annotated[str | None, typer.Option(metavar="TIME", help="Leave out earlier payments.")] = None,
 ) -> None:
-    """Write payments with their decisions and labels, ready for `fraudgate train`."""
+    """Write payments with their decisions and labels. The file is ready for `fraudgate train`."""
     from fraudgate.ledger import export as exporting
 
-    start = _instant("--since", since) if since else 0.0
+    start = read_instant("--since", since) if since else 0.0
+    check_writable(out.parent)
     with existing_ledger() as ledger, working("Exporting") as progress:
         sources = exporting.export(ledger, out, since=start, advance=progress.advance)
     typer.echo(
@@ -103,14 +106,10 @@ def prune(
     older_than: Annotated[str, typer.Option(metavar="SPAN", help="Such as 400d.")],
     dry_run: DryRun = False,
 ) -> None:
-    """Delete old payments and their labels, except those that history still needs."""
-    from fraudgate import values
+    """Delete old payments and their labels. Those that history still needs are kept."""
     from fraudgate.ledger import upkeep
 
-    try:
-        before = time.time() - values.duration(older_than)
-    except ValueError as error:
-        raise SettingsError(f"--older-than {error}.") from None
+    before = time.time() - read_seconds("--older-than", older_than, may_be_zero=True)
     with existing_ledger() as ledger, working("Pruning"):
         pruned = upkeep.prune(ledger, before=before, dry_run=dry_run)
     typer.echo(
@@ -138,12 +137,3 @@ def erase(
         with working("Erasing"):
             erased = upkeep.erase(ledger, entity, value or "", dry_run=dry_run)
     typer.echo(f"{'Would erase' if dry_run else 'Erased'} {erased:,} payments.")
-
-
-def _instant(option: str, text: str) -> float:
-    from fraudgate import values
-
-    try:
-        return values.instant(text, zone=UTC)
-    except ValueError:
-        raise SettingsError(f"{option} must be an ISO 8601 date or time, such as 2025-03-04.") from None

@@ -5,7 +5,8 @@ from typing import Annotated
 
 import typer
 
-from fraudgate.cli.options import Data, ModelPath, OutFile, working
+from fraudgate.cli.mistakes import reading_for
+from fraudgate.cli.options import Data, ModelPath, OutFile, check_writable, working
 
 commands = typer.Typer()
 
@@ -14,7 +15,7 @@ commands = typer.Typer()
 def serve(
     model: ModelPath = None,
     host: Annotated[str, typer.Option(help="Any address but loopback needs keys.")] = "127.0.0.1",
-    port: Annotated[int, typer.Option(min=0, max=65535)] = 8000,
+    port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes any that is free.")] = 8000,
     workers: Annotated[int, typer.Option(min=1, max=256, help="Processes; one for each core.")] = 1,
 ) -> None:
     """Answer POST /score. SIGHUP reloads .env and the bundle."""
@@ -31,7 +32,8 @@ def score(data: Data, out: OutFile, model: ModelPath = None) -> None:
     from fraudgate.files.scoring import score_file
     from fraudgate.scorer import Scorer
 
+    check_writable(out.parent)
     scorer = Scorer.load(model)
-    with working(f"Scoring {data}") as progress:
+    with reading_for(scorer.bundle, data), working(f"Scoring {data}") as progress:
         score_file(scorer, data, out, progress.advance)
     typer.echo(f"Scored {progress.done:,} rows with {scorer.model.name} {scorer.bundle.version} into {out}.")

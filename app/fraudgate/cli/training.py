@@ -6,7 +6,8 @@ from typing import Annotated, Literal
 
 import typer
 
-from fraudgate.cli.options import Data, OutFile, Seed, working
+from fraudgate.cli.options import Data, OutFile, Seed, Since, check_writable, read_names, working
+from fraudgate.errors import DataError, SettingsError
 
 commands = typer.Typer()
 
@@ -21,13 +22,12 @@ def train(
         str | None, typer.Option(metavar="LIST", help="Comma-separated. Default: all that are installed.")
     ] = None,
     seed: Seed = 0,
-    since: Annotated[str | None, typer.Option(metavar="TIME", help="Earlier rows only warm up history.")] = None,
+    since: Since = None,
     tune: Annotated[bool, typer.Option("--tune", help="First search for better parameters.")] = False,
     tune_seconds: Annotated[int | None, typer.Option(min=1, help="The search's time budget. Default: 600.")] = None,
     tune_trials: Annotated[int | None, typer.Option(min=1, help="The most trials for each model. Default: 40.")] = None,
 ) -> None:
-    """Fit, calibrate and export models to a bundle, and report on them."""
-    from fraudgate.errors import SettingsError
+    """Fit and calibrate models, and write a bundle. It holds a report on them."""
     from fraudgate.schema import SchemaFile
     from fraudgate.settings import Settings
     from fraudgate_training import card, dataset, pipeline, saving, tuning
@@ -37,10 +37,11 @@ def train(
         raise SettingsError("--tune-seconds and --tune-trials limit a search. Add --tune, or leave them out.")
     costs, tuned_on = Settings.load().costs, None
     saving.check_destination(out)
+    check_writable(out.resolve().parent)
+    chosen, ensemble = pipeline.choose(read_names(models))
     schema_file = SchemaFile.read(schema) if schema else None
     with working(f"Reading {data}") as progress:
         rows = dataset.load(data, schema_file, label=label, since=since, seed=seed)
-        chosen, ensemble = pipeline.choose((models or "").lower().replace(",", " ").split())
         if tune:
             chosen, tuned_on, notes = tuning.tune(
                 rows,
@@ -64,14 +65,17 @@ def propose_schema(
     out: Annotated[Path | None, typer.Option(metavar="FILE", help="A new file. Default: standard output.")] = None,
 ) -> None:
     """Propose a schema file to edit."""
+    from fraudgate.atomic import replacing
     from fraudgate_training.proposal import propose
 
-    text = propose(data)
     if out is None:
-        typer.echo(text, nl=False)
+        typer.echo(propose(data), nl=False)
         return
-    with out.open("x", encoding="utf-8") as file:
-        file.write(text)
+    if out.exists():
+        raise DataError(f"{out} exists and would be lost. Give --out another name.")
+    check_writable(out.parent)
+    with replacing(out) as draft:
+        draft.write_text(propose(data), encoding="utf-8")
     typer.echo(f"Wrote {out}. Read it and correct it before you train.")
 
 
@@ -82,11 +86,11 @@ def fetch(
     url: Annotated[str | None, typer.Option(help="A mirror of the same file.")] = None,
 ) -> None:
     """Download the public ULB file and check its SHA-256."""
-    from fraudgate.errors import DataError
     from fraudgate_training import ulb
 
     if out.suffix.lower() != ".csv" or out.is_dir():
         raise DataError("--out must be a file name that ends in .csv.")
+    check_writable(out.parent)
     with working(f"Fetching {name}", "bytes") as progress:
         ulb.fetch(out, url or ulb.URL, progress.advance)
     typer.echo(f"Wrote {out}.\n{ulb.CREDIT}")
@@ -107,10 +111,11 @@ def simulate(
     ] = None,
     seed: Seed = 0,
 ) -> None:
-    """Write made-up payments with several kinds of fraud, and their schema."""
+    """Write made-up payments, and their schema. They hold several kinds of fraud."""
     from fraudgate_training import simulation
 
     schema = schema or out.with_name(out.name.partition(".")[0] + ".toml")
+    check_writable(out.parent)
     with working("Simulating"):
         payments = simulation.simulate(
             days=days,

@@ -1,12 +1,12 @@
 """`fraudgate whatif`: see what a change of costs would do before making it."""
 
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from fraudgate.cli.options import ModelPath, working
+from fraudgate.cli.mistakes import reading_for
+from fraudgate.cli.options import ModelPath, read_share, working
 from fraudgate.cli.records import existing_ledger
 from fraudgate.errors import DataError, SettingsError
 
@@ -21,7 +21,7 @@ Share = Annotated[str | None, typer.Option(metavar="SHARE", help="A budget, such
 
 @commands.command()
 def whatif(
-    data: Annotated[Path | None, typer.Argument(metavar="[DATA]", help="A labelled file. Default: the ledger.")] = None,
+    data: Annotated[Path | None, typer.Argument(metavar="DATA", help="A labelled file. Default: the ledger.")] = None,
     c_fn: Cost = None,
     c_fp: Cost = None,
     c_fn_rate: Cost = None,
@@ -33,20 +33,13 @@ def whatif(
     last: Annotated[int, typer.Option(min=1, help="How many of the ledger's latest payments to use.")] = 1_000_000,
     model: ModelPath = None,
 ) -> None:
-    """Show how other costs would move declines, reviews, frauds caught and cost, or find costs for a budget."""
+    """Try other costs, or find costs for a budget. It shows declines, reviews, frauds caught and total cost."""
     from fraudgate.scorer import Scorer
     from fraudgate.settings import Settings
-    from fraudgate.whatif import Budget, Scored, costs_for, env_lines
+    from fraudgate.whatif import Budget, Scored, changed, costs_for, env_lines
 
     now = Settings.load().costs
-    changes = {
-        "false_negative": c_fn,
-        "false_positive": c_fp,
-        "false_negative_rate": c_fn_rate,
-        "false_positive_rate": c_fp_rate,
-    }
-    proposed = replace(now, **{name: value for name, value in changes.items() if value is not None})
-    proposed = replace(proposed, review=now.review if c_review is None else c_review or None)
+    proposed = changed(now, C_FN=c_fn, C_FP=c_fp, C_FN_RATE=c_fn_rate, C_FP_RATE=c_fp_rate, C_REVIEW=c_review)
     budget = Budget(
         decline_rate=read_share("--max-decline-rate", max_decline_rate),
         false_positive_rate=read_share("--max-false-positive-rate", max_false_positive_rate),
@@ -54,32 +47,26 @@ def whatif(
     )
     with working(f"Reading {data or 'the ledger'}") as progress:
         if data:
-            scored = Scored.from_file(Scorer.load(model, costs=proposed), data, progress.advance)
+            scorer = Scorer.load(model, costs=proposed)
+            with reading_for(scorer.bundle, data):
+                scored = Scored.from_file(scorer, data, progress.advance)
         else:
             with existing_ledger() as ledger:
                 scored = Scored.from_ledger(ledger, last=last)
     if not len(scored):
         raise DataError("The ledger has no decisions yet. Give a labelled file, or let the service run first.")
+    if proposed.depend_on_amount and not scored.has_amounts:
+        raise SettingsError("C_FN_RATE and C_FP_RATE need amounts, and these payments have none. Leave them at 0.")
     if budget != Budget():
         found = costs_for(scored, proposed, budget)
         if found is None:
             raise DataError("No costs keep to that budget on these payments. Allow more.")
         proposed = found
     typer.echo(_comparison(scored, now, proposed))
+    if model and not data:
+        typer.echo("\nThese are the recorded probabilities. --model scores a file, and has no effect without one.")
     if proposed != now:
         typer.echo(f"\nTo apply, put these in .env and send the service SIGHUP:\n\n{env_lines(proposed)}")
-
-
-def read_share(option: str, text: str | None) -> float | None:
-    if text is None:
-        return None
-    try:
-        share = float(text.removesuffix("%")) / (100 if text.endswith("%") else 1)
-    except ValueError:
-        share = -1.0
-    if not 0 <= share <= 1:
-        raise SettingsError(f"{option} must be a share from 0 to 1, or a percentage such as 0.1%.")
-    return share
 
 
 def _comparison(scored: "Scored", now: "Costs", proposed: "Costs") -> str:

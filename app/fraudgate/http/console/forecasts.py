@@ -3,7 +3,6 @@
 import threading
 import time
 from contextlib import suppress
-from dataclasses import replace
 from typing import Annotated
 
 import msgspec
@@ -12,12 +11,12 @@ import pydantic
 
 from fraudgate import values
 from fraudgate.arrays import Flags
-from fraudgate.costs import APPROVE, LARGEST_COST, VARIABLES, Costs
+from fraudgate.costs import APPROVE, LARGEST_COST, Costs
 from fraudgate.errors import SettingsError
 from fraudgate.ledger import Ledger
 from fraudgate.scorer import Scorer
 from fraudgate.transactions import refusal
-from fraudgate.whatif import Consequences, Scored, consequences, env_lines, with_fraud_cost_scaled
+from fraudgate.whatif import Consequences, Scored, changed, consequences, env_lines, with_fraud_cost_scaled
 
 LATEST_PAYMENTS = 50_000
 """As many as can be read well within a second. `fraudgate whatif --last` goes further back."""
@@ -44,12 +43,11 @@ class Proposal(pydantic.BaseModel):
     reread: bool = pydantic.Field(False, description=f"Do not reuse a reading from the last {FRESH_SECONDS} seconds.")
 
     def costs(self, scorer: Scorer) -> Costs:
-        given = {name: value for name, variable in VARIABLES.items() if (value := getattr(self, variable)) is not None}
-        for name, value in given.items():
-            if value and name.endswith("_rate") and scorer.schema.amount is None:
-                raise refusal(VARIABLES[name], "needs an amount, and this bundle's schema names none")
-        review = given.pop("review", scorer.costs.review)
-        return replace(scorer.costs, **given, review=review or None)
+        given = {variable: getattr(self, variable) for variable in scorer.costs.as_variables()}
+        for variable in ("C_FN_RATE", "C_FP_RATE"):
+            if given[variable] and scorer.schema.amount is None:
+                raise refusal(variable, "needs an amount, and this bundle's schema names none")
+        return changed(scorer.costs, **given)
 
 
 class CurvePoint(msgspec.Struct):
@@ -105,8 +103,12 @@ class Forecaster:
         amount = float(np.median(np.nan_to_num(np.abs(scored.amounts)))) if len(scored) else 0.0
 
         def outcome(costs: Costs) -> CostOutcome:
-            priced = (consequences(scored, costs, priced_at=prices) for prices in (proposed, scorer.costs))
-            return CostOutcome(costs.as_variables(), _threshold(costs, amount), next(priced), next(priced).cost)
+            return CostOutcome(
+                costs=costs.as_variables(),
+                threshold=_threshold(costs, amount),
+                consequences=consequences(scored, costs, priced_at=proposed),
+                cost_as_in_force=consequences(scored, costs, priced_at=scorer.costs).cost,
+            )
 
         return Forecast(
             read_at=values.iso(read_at),
