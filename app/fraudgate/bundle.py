@@ -32,9 +32,12 @@ def shipped() -> Path:
 def locate(path: Path | None) -> Path:
     """The folder of the bundle that `path` means: itself, or the current one of a model store."""
     path = path or shipped()
-    if (path / POINTER).is_file():
-        return path / (path / POINTER).read_text(encoding="utf-8").strip()
-    return path
+    return pointed_at(path / POINTER) or path
+
+
+def pointed_at(pointer: Path) -> Path | None:
+    """The folder that one of a model store's pointers names, if there is that pointer."""
+    return pointer.parent / pointer.read_text(encoding="utf-8-sig").strip() if pointer.is_file() else None
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""The contents of a bundle's `manifest.json`. docs/bundles.md describes the format."""
+"""The contents of a bundle's `manifest.json`. docs/training.md describes the format."""
 
 import math
 from typing import Any, Self

@@ -20,7 +20,7 @@ import msgspec
 
 from fraudgate import values
 from fraudgate.atomic import replacing
-from fraudgate.bundle import MANIFEST, POINTER, Bundle
+from fraudgate.bundle import MANIFEST, POINTER, Bundle, pointed_at
 from fraudgate.errors import FraudgateError
 
 CHALLENGER = "challenger"
@@ -63,11 +63,11 @@ class Store:
 
     @property
     def current(self) -> Path | None:
-        return self._target(POINTER)
+        return pointed_at(self.path / POINTER)
 
     @property
     def challenger(self) -> Path | None:
-        return self._target(CHALLENGER)
+        return pointed_at(self.path / CHALLENGER)
 
     def moves(self) -> list[Move]:
         log = self.path / _LOG
@@ -148,10 +148,6 @@ class Store:
 
     def _current_version(self) -> str | None:
         return current.name if (current := self.current) else None
-
-    def _target(self, pointer: str) -> Path | None:
-        file = self.path / pointer
-        return self.path / file.read_text(encoding="utf-8").strip() if file.is_file() else None
 
     def _point(self, pointer: str, version: str) -> None:
         with replacing(self.path / pointer) as draft:
