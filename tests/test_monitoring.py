@@ -125,6 +125,21 @@ def test_a_store_is_shadowed_by_its_challenger(watching, sqlite, bundle, rival, 
     assert (shadow.model_version, shadow.problem) == (rival.version, None)
 
 
+def test_a_shadow_scores_again_when_a_bad_pointer_is_put_back(watching, sqlite, bundle, rival, tmp_path):
+    models = Store.open(tmp_path / "models", create=True)
+    models.promote(bundle, over=None)
+    models.propose(rival.version, rival.write)
+    measure, pointer = watching(bundle, FRAUDGATE_SHADOW=models.path), models.path / "challenger"
+    measure()
+    good = pointer.read_text()
+    pointer.write_text("bundles/gone")
+    assert "cannot be read" in measure().shadow.problem
+    pointer.write_text(good)
+    measure()
+    decide(sqlite, bundle, payments(50, 1)[0])
+    assert measure().shadow.scored == 50
+
+
 def test_a_shadow_that_needs_other_inputs_says_so_and_drift_goes_on(watching, sqlite, bundle, simulated):
     decide(sqlite, bundle, payments(600, 1)[0])
     figures = watching(bundle, FRAUDGATE_SHADOW=simulated / "bundle")()

@@ -1,8 +1,6 @@
 """The monitor: one low-priority process beside the workers, which reads the ledger and posts figures."""
 
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -41,7 +39,7 @@ class Monitor:
     def tick(self) -> float:
         """Do what is due, and return the seconds until the next call."""
         pause = self._settings.monitor_seconds
-        with _logging_failure():
+        try:
             ledger = self._ledger = self._ledger or Ledger.open(self._settings, create=False)
             newest, labels, oldest = (mark or 0 for mark in ledger.connection.execute(_MARKS)[0])
             if self._settings.shadow:
@@ -52,6 +50,10 @@ class Monitor:
                 self._drift_due = time.monotonic() + self._settings.monitor_seconds
                 self._measure(ledger, newest, oldest, labelled=bool(labels))
             self._post()
+        except Unavailable:
+            pass  # The workers report the ledger's state, and `measured_at` shows that the figures are old.
+        except Exception as error:
+            logs.failure("monitor_failed", "The monitor failed.", error)
         return min(pause, max(self._settings.monitor_seconds, SHADOW_SECONDS))
 
     def close(self) -> None:
@@ -80,7 +82,7 @@ class Monitor:
         try:
             if (folder := locate_challenger(path)) != self._shadow_folder:
                 after = self._follower.after if self._follower else newest
-                self._follower = None
+                self._follower = self._shadow_folder = None
                 if folder:
                     scorer = shadow_scorer(folder, self._bundle.schema, self._settings)
                     self._follower = Follower(ledger, scorer, after)
@@ -92,10 +94,9 @@ class Monitor:
         except Unavailable:
             raise
         except Exception as error:
-            known = isinstance(error, FraudgateError | OSError)
-            problem = str(error) if known else f"The shadow failed ({type(error).__name__})."
+            problem = str(error) if isinstance(error, FraudgateError | OSError) else f"{type(error).__name__}."
             if problem != self._shadow_problem:
-                logs.error("shadow_failed", problem, None if known else error)
+                logs.failure("shadow_failed", "The shadow is not scoring.", error)
             self._shadow_problem = problem
 
     def _post(self) -> None:
@@ -107,14 +108,3 @@ class Monitor:
             logs.warning("drift_alarm", f"Drift alarm: {', '.join(new)}.", alarms=raised)
         self._figures = replace(figures, shadow=shadow, alarms=raised)
         self._board.post(self._figures)
-
-
-@contextmanager
-def _logging_failure() -> Iterator[None]:
-    try:
-        yield
-    except Unavailable:
-        pass  # The workers report the ledger's state, and `measured_at` shows that the figures are old.
-    except Exception as error:
-        known = isinstance(error, FraudgateError)
-        logs.error("monitor_failed", str(error) if known else "The monitor failed.", None if known else error)
