@@ -1,13 +1,19 @@
 # Each target installs what it needs into .venv, at the versions in constraints.txt.
+# Options go in ARGS: make serve ARGS="--port 8001"
 PYTHON ?= python3
+EXTRAS ?= train
 COMPOSE ?= docker compose
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
+TOO_OLD := fraudgate needs Python 3.11 or later. Name one, as in: make $(MAKECMDGOALS) PYTHON=python3.11
 
-.PHONY: serve up demo loadtest bench test lint format constraints
+.PHONY: serve install up demo loadtest bench test lint format constraints
 
 serve: .venv/.has-base
 	$(BIN)/fraudgate serve $(ARGS)
+
+install: .venv/.has-$(EXTRAS)
+	@echo "To have the fraudgate command in this shell, run: . $(BIN)/activate"
 
 # The service and Prometheus in containers. With PostgreSQL and two replicas too: make up COMPOSE_PROFILES=postgres
 up:
@@ -41,13 +47,15 @@ constraints:
 	uv pip compile pyproject.toml --all-extras --universal --python-version 3.11 \
 		--no-header --no-annotate --output-file constraints.txt
 
-$(BIN)/python:
+# pip is made last, so an environment that was left half made is made again.
+$(BIN)/pip:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "$(TOO_OLD)")'
 	$(PYTHON) -m venv .venv
 
-.venv/.has-base: pyproject.toml constraints.txt | $(BIN)/python
+.venv/.has-base: pyproject.toml constraints.txt | $(BIN)/pip
 	$(INSTALL) --editable .
 	touch $@
 
-.venv/.has-%: pyproject.toml constraints.txt | $(BIN)/python
+.venv/.has-%: pyproject.toml constraints.txt | $(BIN)/pip
 	$(INSTALL) --editable ".[$*]"
 	touch $@

@@ -1,4 +1,6 @@
 import re
+import shlex
+import shutil
 import subprocess
 import sys
 import zipfile
@@ -47,6 +49,16 @@ def test_the_base_install_asks_for_no_training_library(unpacked_wheel):
     required = set(re.findall(r"^Requires-Dist: ([\w-]+)(?!.*extra ==)", metadata, re.MULTILINE))
     assert "onnxruntime" in required
     assert not required & (TRAINING_LIBRARIES | {"scikit-learn", "imbalanced-learn", "xgboost-cpu", "tensorflow-cpu"})
+
+
+def test_make_refuses_an_old_python_before_it_builds_an_environment_on_it(tmp_path):
+    (tmp_path / "sitecustomize.py").write_text("import sys; sys.version_info = (3, 10, 0)")
+    python = shlex.join(["env", f"PYTHONPATH={tmp_path}", sys.executable])
+    for name in ("Makefile", "pyproject.toml", "constraints.txt"):
+        shutil.copy(ROOT / name, tmp_path)
+    made = subprocess.run(["make", "serve", f"PYTHON={python}"], capture_output=True, text=True)
+    assert "make serve PYTHON=python3.11" in made.stderr
+    assert not (tmp_path / ".venv").exists()
 
 
 def test_the_wheel_serves_its_own_bundle_and_imports_no_training_library(unpacked_wheel, ulb_examples, tmp_path):
