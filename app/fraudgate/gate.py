@@ -16,12 +16,12 @@ from fraudgate.bundle import Bundle
 from fraudgate.errors import IdConflict, Problem, Refusal, SettingsError, TooLarge
 from fraudgate.ledger import Ledger
 from fraudgate.ledger.core import PAUSE_BETWEEN_WRITES, pack_inputs
-from fraudgate.ledger.labels import Report, file_all_or_none
+from fraudgate.ledger.labels import Report, Submission, file_feedback
 from fraudgate.ledger.policies import Policy
-from fraudgate.payments import Inputs, Payments
+from fraudgate.payments import Payments
 from fraudgate.scorer import Result, Scorer
 from fraudgate.settings import Settings
-from fraudgate.transactions import check_nesting, new_id, parse_json, refusal
+from fraudgate.transactions import Inputs, Validator, check_nesting, new_id, parse_json, refusal
 
 if TYPE_CHECKING:
     from fraudgate.ledger.cache import HistoryCache
@@ -31,13 +31,13 @@ ROWS_PER_STEP = 256
 """The most rows in one transaction of the ledger, so that a long batch lets single requests through."""
 
 _encode = msgspec.json.Encoder().encode
+_UNREAD: Any = None
 
 
-@dataclass(slots=True)
-class Request:
-    id: str
-    digest: bytes
-    inputs: Inputs
+class Request(msgspec.Struct):
+    id: str = ""
+    digest: bytes = b""
+    inputs: Inputs = _UNREAD
     time: float | None = None
     outcome: bytes | Refusal | None = None
     """The JSON reply or the refusal, once there is one. A retry overrides the refusal of an invalid request."""
@@ -62,6 +62,7 @@ class Gate:
     def __init__(self, scorer: Scorer, ledger: Ledger | None) -> None:
         self.scorer, self.ledger = scorer, ledger
         self._schema = scorer.schema
+        self.validator = Validator(scorer.schema, ledger.hasher.entity if ledger else None)
         self._policy = Policy.of(scorer.bundle, scorer.model.name, scorer.costs)
         self.history: HistoryCache | None = None
         try:
@@ -125,7 +126,9 @@ class Gate:
         """`reported_at` is in epoch seconds."""
         if self.ledger is None:
             raise SettingsError("FRAUDGATE_LEDGER is off, so there is no payment to label.")
-        file_all_or_none(self.ledger, [Report(values.identifier(transaction_id), is_fraud, reported_at)], listed=False)
+        report = Report(values.identifier(transaction_id), is_fraud, reported_at)
+        if isinstance(outcome := file_feedback(self.ledger, [Submission([report], listed=False)])[0], Refusal):
+            raise outcome
 
     def decide_each(self, bodies: Sequence[bytes], tally: Tally) -> list[bytes | Refusal]:
         """Unrelated requests, each a JSON object. One that is refused does not touch the others."""
@@ -160,7 +163,7 @@ class Gate:
         return requests
 
     def _read(self, body: bytes) -> Request:
-        request, validator = Request("", b"", {}), self.scorer.validator
+        request, validator = Request(), self.validator
         try:
             transaction = parse_json(body)
             if type(transaction) is not dict:
@@ -217,9 +220,6 @@ class Gate:
                 firsts.setdefault(request.id, request)
         if not (fresh := list(firsts.values())):
             return
-        for column in self._schema.secret:
-            for request in fresh:
-                request.inputs[column] = self.ledger.hasher.entity(request.inputs[column])
         payments = self._payments(fresh)
         history = None
         if self.history:
@@ -228,16 +228,19 @@ class Gate:
             tally.spend("history", time.perf_counter() - started)
         assessment = self.scorer.assess(payments, history)
         replies = [_encode(result) for result in self.scorer.results(list(firsts), assessment)]
-        now, policy, amount = time.time(), self._policy.id, self._schema.amount or ""
+        now, policy = time.time(), self._policy.id
         probabilities, decisions = assessment.probabilities, assessment.rulings.decisions
-        rows = zip(fresh, probabilities.tolist(), decisions.tolist(), assessment.matrix, replies, strict=True)
+        inputs = map(pack_inputs, self.validator.by_name([request.inputs for request in fresh]))
+        features = assessment.matrix.view(f"V{assessment.matrix[0].nbytes}").ravel()
+        columns = (column.tolist() for column in (payments.amounts, probabilities, decisions, features))
         repeated = self.ledger.add(
             [
                 (
-                    request.id, now, request.time, request.inputs.get(amount), policy, pack_inputs(request.inputs),
-                    probability, decision, request.digest, features.tobytes(), reply.decode(),
+                    request.id, now, request.time, amount if amount == amount else None, policy, packed,
+                    probability, decision, request.digest, row, reply.decode(),
                 )
-                for request, probability, decision, features, reply in rows
+                for request, packed, reply, amount, probability, decision, row
+                in zip(fresh, inputs, replies, *columns, strict=True)
             ]
         )  # fmt: skip
         if self.history:
@@ -251,8 +254,7 @@ class Gate:
         _count(tally, assessment.seconds, probabilities, decisions)
 
     def _payments(self, requests: list[Request]) -> Payments:
-        inputs, times = [request.inputs for request in requests], [request.time for request in requests]
-        return Payments.from_inputs(self._schema, inputs, times)
+        return self.validator.payments([each.inputs for each in requests], [each.time for each in requests])
 
     def _settle_from_ledger(self, requests: list[Request], tally: Tally) -> None:
         assert self.ledger

@@ -2,15 +2,14 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from fraudgate import values
 from fraudgate.arrays import Floats, Ints
 from fraudgate.schema import Schema
-
-Inputs = dict[str, Any]
-"""One checked transaction: every field of the schema and no other, None where it is missing."""
 
 Rows = slice | Ints
 
@@ -47,11 +46,29 @@ class Payments:
         return cls(numbers, np.full(len(numbers), np.nan) if index is None else numbers[:, index], texts, times)
 
     @classmethod
-    def from_inputs(cls, schema: Schema, rows: Sequence[Inputs], times: Sequence[float | None]) -> Self:
-        shape = (len(rows), len(schema.numeric))
-        numbers = np.array(list(map(schema.numbers_of, rows)), dtype=np.float64)
-        texts = {name: Texts.of([row[name] for row in rows]) for name in schema.textual}
-        return cls.of(schema, numbers.reshape(shape), texts, np.array(times) if schema.time else None)
+    def from_rows(cls, schema: Schema, rows: Sequence[Sequence[Any]], times: Sequence[float | None]) -> Self:
+        """Each row has the values of `Schema.inputs`, None where one is missing."""
+        width = len(schema.numeric)
+        cells = chain.from_iterable(rows if width == len(schema.inputs) else [row[:width] for row in rows])
+        numbers = np.fromiter(cells, np.float64, len(rows) * width).reshape(len(rows), width)
+        texts = {name: Texts.of([row[at] for row in rows]) for at, name in enumerate(schema.textual, start=width)}
+        return cls.of(schema, numbers, texts, np.array(times) if schema.time else None)
+
+    def as_requests(self, schema: Schema) -> list[dict[str, Any]]:
+        """Each payment's fields as a checked request would have them."""
+        booleans = schema.names("boolean")
+        columns: dict[str, Sequence[object]] = {name: texts.cells() for name, texts in self.texts.items()}
+        for name, numbers in zip(schema.numeric, self.numbers.T, strict=True):
+            columns[name] = cells = (numbers != 0 if name in booleans else numbers).tolist()
+            for row in np.isnan(numbers).nonzero()[0].tolist():
+                cells[row] = None
+        if self.times is not None:
+            moments = [values.iso(moment).split("T", len(schema.time) - 1) for moment in self.times.tolist()]
+            columns |= dict(zip(schema.time, zip(*moments, strict=True), strict=True))
+        if schema.currency:
+            columns[schema.currency.column] = [schema.currency.code.upper()] * len(self)
+        names = [field.name for field in schema.fields]
+        return [dict(zip(names, row, strict=True)) for row in zip(*[columns[name] for name in names], strict=True)]
 
     def __len__(self) -> int:
         return len(self.numbers)

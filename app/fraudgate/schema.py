@@ -1,11 +1,11 @@
 """What the columns mean: the schema file a user writes, and the fields that training resolves from it."""
 
 import tomllib
-from collections.abc import Callable
+from collections.abc import Collection
+from difflib import get_close_matches
 from functools import cached_property
-from operator import itemgetter
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Literal, Self
 from zoneinfo import ZoneInfo
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, ValidationError, model_validator
@@ -16,6 +16,7 @@ from fraudgate.errors import DataError
 DEFAULT_ID = "transaction_id"
 DEFAULT_LABEL_WAIT = "30d"
 MOST_ENTITIES = 8
+_PLAINER = {"extra_forbidden": "is not a known key; check its spelling", "missing": "is missing; add it"}
 
 Kind = Literal["number", "boolean", "category", "entity", "time", "currency"]
 
@@ -88,9 +89,21 @@ class SchemaFile(Frozen):
     @classmethod
     def read(cls, path: Path) -> Self:
         try:
-            return cls.model_validate(tomllib.loads(path.read_text(encoding="utf-8-sig")))
+            document = tomllib.loads(path.read_text(encoding="utf-8-sig"))
         except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
             raise DataError(f"{path} is not TOML in UTF-8: {error}.") from None
+        for key in sorted(document.keys() - cls.model_fields.keys()):
+            advice = did_you_mean(key, cls.model_fields)
+            raise DataError(f"{path}: {key} is not a known key. {advice}Correct it or remove it.")
+        # In TOML, a line that is added at the end of the file belongs to the last table.
+        entities = document.get("entities")
+        for key in sorted(entities.keys() & cls.model_fields.keys()) if isinstance(entities, dict) else ():
+            raise DataError(
+                f"{path}: {key} stands below [entities], which makes it an entity. "
+                "Move it above that line or, if it is one, give it another name."
+            )
+        try:
+            return cls.model_validate(document)
         except ValidationError as error:
             raise DataError(f"{path}: {explain(error)}.") from None
 
@@ -139,14 +152,14 @@ class Schema(SchemaFile):
         return self.names("number", "boolean")
 
     @cached_property
-    def numbers_of(self) -> Callable[[Any], object]:
-        """Picks those columns from one checked transaction."""
-        return itemgetter(*self.numeric) if self.numeric else _no_numbers
-
-    @cached_property
     def textual(self) -> list[str]:
         """The keys of `Payments.texts`."""
         return self.names("category", "entity")
+
+    @cached_property
+    def inputs(self) -> list[str]:
+        """Every field, in the order in which a checked transaction holds them."""
+        return [*self.numeric, *self.textual, *self.names("currency"), *self.time]
 
     @cached_property
     def secret(self) -> list[str]:
@@ -158,8 +171,9 @@ class Schema(SchemaFile):
         return self.numeric.index(self.amount) if self.amount else None
 
 
-def _no_numbers(transaction: object) -> tuple[()]:
-    return ()
+def did_you_mean(name: str, known: Collection[str]) -> str:
+    """A sentence and a space, or nothing. The bar is high, since names that share a prefix are all somewhat alike."""
+    return "".join(f"Did you mean {near}? " for near in get_close_matches(name, known, n=1, cutoff=0.8))
 
 
 def explain(error: ValidationError) -> str:
@@ -167,8 +181,6 @@ def explain(error: ValidationError) -> str:
     findings = []
     for finding in error.errors(include_input=False, include_url=False):
         place = ".".join(map(str, finding["loc"]))
-        message = finding["msg"].removeprefix("Value error, ")
-        if finding["type"] == "extra_forbidden":
-            message = "is not a known key; check its spelling"
+        message = _PLAINER.get(finding["type"]) or finding["msg"].removeprefix("Value error, ")
         findings.append(f"{place}: {message}" if place else message)
     return "; ".join(findings)

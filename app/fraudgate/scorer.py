@@ -18,7 +18,7 @@ from fraudgate.models import Model
 from fraudgate.payments import Payments
 from fraudgate.reasons import Explainer, Reason
 from fraudgate.settings import Settings
-from fraudgate.transactions import Validator, new_id, refusal
+from fraudgate.transactions import Inputs, Validator, new_id, refusal
 
 
 class Result(msgspec.Struct, frozen=True, gc=False):
@@ -99,14 +99,14 @@ class Scorer:
                 raise error.within(f"transactions.{position}") from None
         return self._score(checked) if checked else []
 
-    def _check(self, transaction: Mapping[str, Any]) -> tuple[str, dict[str, Any], float | None]:
+    def _check(self, transaction: Mapping[str, Any]) -> tuple[str, Inputs, float | None]:
         if not isinstance(transaction, Mapping):
             raise refusal("body", "must be a mapping of field names to values")
         return self.validator.id_of(transaction) or new_id(), *self.validator.check(transaction)
 
-    def _score(self, checked: list[tuple[str, dict[str, Any], float | None]]) -> list[Result]:
+    def _score(self, checked: list[tuple[str, Inputs, float | None]]) -> list[Result]:
         ids, inputs, times = zip(*checked, strict=True)
-        payments = Payments.from_inputs(self.schema, inputs, times)
+        payments = self.validator.payments(inputs, times)
         return self.results(ids, self.assess(payments, self.cold_history(payments)))
 
     def cold_history(self, payments: Payments) -> Matrix | None:

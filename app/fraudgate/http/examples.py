@@ -1,5 +1,6 @@
 """Made-up requests for /docs and the console: one that is approved, and one that is declined if any can be."""
 
+import re
 from collections.abc import Sequence
 from copy import copy
 from typing import Any
@@ -15,6 +16,7 @@ Request = dict[str, Any]
 MOST_CHOICES = 30
 _MOST_TRIALS = 200
 _MOST_CHANGES = 5
+_HOUR = re.compile(r"\d\d(?=:)")
 _found: WeakKeyDictionary[Scorer, dict[str, Request]] = WeakKeyDictionary()
 
 
@@ -45,7 +47,7 @@ def _riskier(scorer: Scorer, example: Request) -> Request:
     """
     manifest, cold = scorer.bundle.manifest, copy(scorer)
     cold.cold_start = True  # Its entities are made up, so the ledger knows nothing of them.
-    changes = [{field.name: value} for field in scorer.schema.fields for value in _extremes(manifest, field)]
+    changes = [{field.name: value} for field in scorer.schema.fields for value in _others(manifest, field, example)]
     best = cold.score(example)
     for _ in range(_MOST_CHANGES):
         if best.decision == "decline":
@@ -56,7 +58,10 @@ def _riskier(scorer: Scorer, example: Request) -> Request:
     return example
 
 
-def _extremes(manifest: Manifest, field: Field) -> Sequence[object]:
+def _others(manifest: Manifest, field: Field, example: Request) -> Sequence[object]:
+    """Values that training saw, and that may be riskier than the example's."""
+    if field.kind == "time":
+        return [_HOUR.sub(f"{hour:02}", example[field.name], 1) for hour in range(0, 24, 3)]
     if field.kind == "number":
         quantiles = next(feature.quantiles for feature in manifest.features if feature.name == field.name)
         return [quantiles[0], quantiles[-1]]

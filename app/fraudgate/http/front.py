@@ -8,14 +8,16 @@ from time import perf_counter
 
 from starlette.types import Receive, Scope, Send
 
-from fraudgate.http.access import role_for
+from fraudgate.http.access import Headers, role_for
 from fraudgate.http.bodies import LARGEST_TRANSACTION, read_body
+from fraudgate.http.lane import Outcome
 from fraudgate.http.metrics import ROUTES
 from fraudgate.http.problems import ErrorReply, Overloaded, reply_to
 from fraudgate.http.routes import create_api
 from fraudgate.http.service import Service
 
 _JSON = (b"content-type", b"application/json")
+_NONE: Headers = ()
 _OVERLOADED = reply_to(Overloaded())
 
 
@@ -27,30 +29,30 @@ class Front:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         started, service, route = perf_counter(), self._service, scope["path"]
+        outcome: Outcome | ErrorReply | None
         try:
             if route == "/score" and scope["method"] == "POST":
                 service.access.check("scoring", scope["headers"])
                 if service.lane.is_full():
-                    await self._send(_OVERLOADED, send)
-                elif isinstance(
-                    outcome := await service.lane.submit(await read_body(scope, receive, LARGEST_TRANSACTION)), bytes
-                ):
-                    headers = [_JSON, (b"content-length", b"%d" % len(outcome))]
-                    await send({"type": "http.response.start", "status": 200, "headers": headers})
-                    await send({"type": "http.response.body", "body": outcome})
+                    outcome = _OVERLOADED
                 else:
-                    await self._send(reply_to(outcome), send)
+                    outcome = await service.lane.submit(await read_body(scope, receive, LARGEST_TRANSACTION))
             else:
                 if route not in ROUTES:
                     route = "/decisions/{id}" if route.startswith("/decisions/") else "other"
                 service.access.check(role_for(scope["path"]), scope["headers"])
                 await self._api(scope, receive, send)
+                outcome = None
         except Exception as error:
-            await self._send(reply_to(error), send)
+            outcome = reply_to(error)
+        if outcome is not None:
+            status, body, headers = (200, outcome, _NONE) if isinstance(outcome, bytes) else self._counted(outcome)
+            headers = [_JSON, *headers, (b"content-length", b"%d" % len(body))]
+            await send({"type": "http.response.start", "status": status, "headers": headers})
+            await send({"type": "http.response.body", "body": body})
         self._observe(route, perf_counter() - started)
 
-    async def _send(self, reply: ErrorReply, send: Send) -> None:
+    def _counted(self, error: Exception | ErrorReply) -> tuple[int, bytes, Headers]:
+        reply = reply_to(error) if isinstance(error, Exception) else error
         self._service.metrics.errors.add(reply.kind)
-        headers = [_JSON, *reply.headers, (b"content-length", b"%d" % len(reply.body))]
-        await send({"type": "http.response.start", "status": reply.status, "headers": headers})
-        await send({"type": "http.response.body", "body": reply.body})
+        return reply.status, reply.body, reply.headers

@@ -1,5 +1,6 @@
 """The OpenAPI document, with the fields of the bundle in force."""
 
+from functools import partial
 from typing import Any
 
 import msgspec
@@ -9,11 +10,11 @@ from fastapi.openapi.utils import get_openapi
 
 from fraudgate.gate import LONGEST_BATCH
 from fraudgate.http.access import role_for
-from fraudgate.http.bodies import Feedback
+from fraudgate.http.examples import ready_to_send
+from fraudgate.http.feedback import Feedback, Labelled
 from fraudgate.http.problems import Error
 from fraudgate.ledger.decisions import RecordedDecision
 from fraudgate.scorer import Result, Scorer
-from fraudgate.transactions import new_id
 
 _REFERENCE = "#/components/schemas/{name}"
 _MEANINGS = {
@@ -25,17 +26,14 @@ _MEANINGS = {
     422: "The request is invalid. The reply names the fields.",
     503: "The outcome is unknown. Apply your fallback, or retry with the same id.",
 }
+_ABOUT_HISTORY = (
+    " This bundle scores by history, and the example has none, so even a risky one may be approved."
+    " Send it again with a new id, and its entities have a past."
+)
 
 
 class Results(msgspec.Struct):
     results: list[Result]
-
-
-class Labelled(msgspec.Struct):
-    """`repeated` counts the labels that the ledger already had."""
-
-    recorded: int
-    repeated: int
 
 
 class Health(msgspec.Struct):
@@ -97,14 +95,12 @@ def documented(
 
 def describe(api: FastAPI, scorer: Scorer, *, keyed: bool) -> dict[str, Any]:
     document = get_openapi(title=api.title, version=api.version, routes=api.routes)
-    score = {"summary": "Score", "description": "Decide one transaction.", "operationId": "score"}
+    about = "Decide one transaction." + (_ABOUT_HISTORY if scorer.recipe else "")
+    score = {"summary": "Score", "description": about, "operationId": "score"}
     score |= documented("Result", 409, 413, 422, 503, body="Transaction")
     document["paths"] = {"/score": {"post": score}, **document["paths"]}
 
-    def example(kind: str) -> dict[str, Any]:
-        own_id = {scorer.schema.id: f"example-{new_id()}"} if scorer.recipe else {}
-        return own_id | scorer.bundle.manifest.examples[kind]
-
+    example = partial(ready_to_send, scorer)
     shapes = (*_SHAPES, *_declared(api))
     structs = [shape for shape in shapes if issubclass(shape, msgspec.Struct)]
     schemas = msgspec.json.schema_components(structs, ref_template=_REFERENCE)[1]

@@ -11,16 +11,18 @@ from starlette.types import ASGIApp
 from fraudgate.gate import Tally
 from fraudgate.http import bodies, console
 from fraudgate.http.bodies import json_reply
+from fraudgate.http.examples import examples_for
+from fraudgate.http.feedback import label_each
 from fraudgate.http.metrics import in_force
-from fraudgate.http.openapi import Health, Labelled, ModelDescription, describe, documented
+from fraudgate.http.openapi import Health, ModelDescription, describe, documented
 from fraudgate.http.problems import Error, Overloaded
 from fraudgate.http.service import Service
 from fraudgate.ledger.decisions import find_decision
-from fraudgate.ledger.labels import file_all_or_none
 from fraudgate.scorer import Scorer
 
 MOST_BATCH_BYTES_WAITING = 4 * bodies.LARGEST_BATCH
 _LONG_BODY = 256 * 1024
+_ONE_LABEL = 512
 
 
 class _Api(FastAPI):
@@ -75,14 +77,15 @@ def create_api(service: Service) -> FastAPI:
     @api.post("/feedback", openapi_extra=documented("Labelled", 404, 413, 422, 503, body="Labels"))
     async def feedback(request: Request) -> Response:
         """One label or a list. The latest report wins. If an id is unknown, no label is recorded."""
-        ledger, schema = service.ledger, service.gate.scorer.schema
         body = await bodies.read_body(request.scope, request.receive, bodies.LARGEST_FEEDBACK)
-
-        def file() -> Labelled:
-            reports, listed = bodies.feedback_reports(body, schema)
-            return Labelled(*file_all_or_none(ledger, reports, listed=listed)[:2])
-
-        return json_reply(await service.run(file, long=len(body) > _LONG_BODY))
+        if len(body) <= _ONE_LABEL:
+            outcome = await service.label_lane.submit(body)
+        else:
+            gate = service.gate
+            (outcome,) = await service.run(lambda: label_each(gate, [body]), long=len(body) > _LONG_BODY)
+        if isinstance(outcome, Exception):
+            raise outcome
+        return Response(outcome, media_type="application/json")
 
     @api.get("/decisions/{id:path}", openapi_extra=documented("RecordedDecision", 404, 503))
     async def decision(id: str) -> Response:
@@ -129,6 +132,6 @@ def _description(scorer: Scorer) -> ModelDescription:
         schema=scorer.schema.model_dump(mode="json"),
         costs=scorer.costs.as_variables(),
         reason_codes=scorer.explainer.catalogue(),
-        examples=manifest.examples,
+        examples=examples_for(scorer),
         training=manifest.training.model_dump(mode="json", exclude={"row_sketch"}),
     )

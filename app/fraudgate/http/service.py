@@ -7,18 +7,20 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
 from fraudgate import logs
-from fraudgate.errors import Problem, Unavailable, UnknownId
+from fraudgate.errors import Unavailable
 from fraudgate.gate import Gate, Tally
 from fraudgate.http.access import Access
-from fraudgate.http.lane import Lane
+from fraudgate.http.feedback import label_each
+from fraudgate.http.lane import Lane, Work
 from fraudgate.http.metrics import Metrics
-from fraudgate.http.problems import Overloaded
+from fraudgate.http.problems import Overloaded, ledger_of
 from fraudgate.ledger import Ledger
 from fraudgate.settings import Settings
 
 Answer = TypeVar("Answer")
 
 MOST_JOBS = 256
+_INLINE_WORK = 3000
 _WATCH_SECONDS = 0.5
 _QUEUE_DEADLINES = 10
 """A batch or an admin request may wait this many deadlines for its turn."""
@@ -29,7 +31,8 @@ class Service:
 
     def __init__(self, settings: Settings, gate: Gate, metrics: Metrics, is_draining: Callable[[], bool]) -> None:
         self.metrics = metrics
-        self.lane = Lane(gate, settings.deadline_ms, self._lane_done)
+        self.lane = Lane(self._lane_done)
+        self.label_lane = Lane(lambda _, failure: self._note(failure) if failure else None)
         self._is_draining = is_draining
         self._ledger_is_down = False
         self._last_write = time.monotonic()
@@ -40,13 +43,15 @@ class Service:
     def use(self, settings: Settings, gate: Gate) -> None:
         """Work that has started ends with the old gate."""
         self.settings, self.gate, self.access = settings, gate, Access(settings)
-        self.lane.use(gate, settings.deadline_ms)
+        deadline, lateness = settings.deadline_ms / 1000, _late if gate.ledger else Overloaded
+        # With no disk to wait for and a quick model, a second thread would only cost time.
+        inline = gate.ledger is None and gate.scorer.model.work <= _INLINE_WORK
+        self.lane.work = Work(gate.decide_each, deadline, lateness, inline)
+        self.label_lane.work = Work(lambda bodies, _: label_each(gate, bodies), deadline, lateness)
 
     @property
     def ledger(self) -> Ledger:
-        if self.gate.ledger is None:
-            raise UnknownId([Problem("ledger", "is off, so nothing is recorded; set FRAUDGATE_LEDGER")])
-        return self.gate.ledger
+        return ledger_of(self.gate)
 
     @property
     def unreadiness(self) -> str | None:
@@ -68,7 +73,7 @@ class Service:
             while not (await asyncio.wait([waiting], timeout=0.1))[0]:
                 deadlines = (time.monotonic() - started) * 1000 / self.settings.deadline_ms
                 if self._ledger_is_down:
-                    raise Unavailable("The ledger did not answer in time.")
+                    raise _late()
                 if deadlines > _QUEUE_DEADLINES and work.cancel():
                     raise Overloaded
             return waiting.result()
@@ -103,8 +108,12 @@ class Service:
             elif self._ledger_is_down or time.monotonic() - self._last_write > _WATCH_SECONDS:
                 probe = asyncio.wrap_future(self._probing.submit(_probe, self.gate, self._ledger_is_down))
                 if not (await asyncio.wait([probe], timeout=max(self.settings.deadline_ms / 1000, 1)))[0]:
-                    self._note(Unavailable("The ledger did not answer in time."))
+                    self._note(_late())
                 self._note(await probe)
+
+
+def _late() -> Unavailable:
+    return Unavailable("The ledger did not answer in time.")
 
 
 def _probe(gate: Gate, recovering: bool) -> Unavailable | None:

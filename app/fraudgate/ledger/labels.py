@@ -5,9 +5,10 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
+from itertools import islice
 from typing import Literal, NamedTuple
 
-from fraudgate.errors import Problem, TooLarge, UnknownId
+from fraudgate.errors import Problem, Refusal, TooLarge, UnknownId
 from fraudgate.history.recipe import Recipe
 from fraudgate.ledger.core import PAUSE_BETWEEN_WRITES, Ledger
 
@@ -20,6 +21,7 @@ _MOST_LABELS_FOR_ONE_ID = 20
 Source = Literal["feedback", "import", "backfill"]
 """Decides what a report without a time does to an earlier label. Feedback corrects it. An import does too, but only
 once, so that a file can be imported again. A backfill, whose labels are of unknown age, never does."""
+Fate = Literal["recorded", "repeated", "unmatched"]
 
 
 class Report(NamedTuple):
@@ -27,6 +29,14 @@ class Report(NamedTuple):
     is_fraud: bool
     reported_at: float | None = None
     """None means that it is known from now on."""
+
+
+class Submission(NamedTuple):
+    """One request's reports."""
+
+    reports: Sequence[Report]
+    listed: bool
+    """Whether they came as a list, so that a refusal names positions."""
 
 
 class Filed(NamedTuple):
@@ -81,77 +91,90 @@ def _recipe(document: str) -> Recipe:
     return recipe
 
 
-def unknown_ids(ledger: Ledger, ids: Sequence[str]) -> set[str]:
-    return set(ids) - {found for found, _ in ledger.connection.find_payments("seq", ids)}
+def file_feedback(ledger: Ledger, requests: Sequence[Submission]) -> list[Filed | Refusal]:
+    """Unrelated requests, which share their commits. Each is refused whole if any of its ids is unknown."""
+    ids = [report.transaction_id for request in requests for report in request.reports]
+    known = {found for found, _ in ledger.connection.find_payments("seq", ids)}
+    refusals = [_refusal_of(request, known) for request in requests]
+    accepted = [request for request, refusal in zip(requests, refusals, strict=True) if not refusal]
+    fates = iter(_file(ledger, [report for request in accepted for report in request.reports], None, "feedback"))
+    return [
+        refusal or _summary(request.reports, list(islice(fates, len(request.reports))))
+        for request, refusal in zip(requests, refusals, strict=True)
+    ]
 
 
-def file_all_or_none(ledger: Ledger, reports: Sequence[Report], *, listed: bool) -> Filed:
-    """Refuse the lot if any id is unknown. `listed` says that the caller sent a list."""
-    if max(Counter(report.transaction_id for report in reports).values(), default=0) > _MOST_LABELS_FOR_ONE_ID:
-        raise TooLarge([Problem("body", f"must have at most {_MOST_LABELS_FOR_ONE_ID} labels for one id")])
-    if unknown := unknown_ids(ledger, [report.transaction_id for report in reports]):
-        places = [at for at, report in enumerate(reports) if report.transaction_id in unknown]
-        fields = [f"{at}.transaction_id" if listed else "transaction_id" for at in places[:100]]
-        raise UnknownId([Problem(field, "matches no recorded payment") for field in fields])
-    return file_reports(ledger, reports, source="feedback")
+def _refusal_of(request: Submission, known: set[str]) -> Refusal | None:
+    ids = [report.transaction_id for report in request.reports]
+    if len(ids) > _MOST_LABELS_FOR_ONE_ID and max(Counter(ids).values()) > _MOST_LABELS_FOR_ONE_ID:
+        return TooLarge([Problem("body", f"must have at most {_MOST_LABELS_FOR_ONE_ID} labels for one id")])
+    if places := [at for at, each in enumerate(ids) if each not in known]:
+        fields = [f"{at}.transaction_id" if request.listed else "transaction_id" for at in places[:100]]
+        return UnknownId([Problem(field, "matches no recorded payment") for field in fields])
+    return None
 
 
-def file_reports(
-    ledger: Ledger, reports: Sequence[Report], *, now: float | None = None, source: Source = "import"
-) -> Filed:
+def file_reports(ledger: Ledger, reports: Sequence[Report], *, now: float | None = None) -> Filed:
     """Record the reports whose payments are known. It is safe to repeat."""
+    return _summary(reports, _file(ledger, reports, now, "import"))
+
+
+def _summary(reports: Sequence[Report], fates: list[Fate]) -> Filed:
+    unmatched = [report.transaction_id for report, fate in zip(reports, fates, strict=True) if fate == "unmatched"]
+    return Filed(fates.count("recorded"), fates.count("repeated"), unmatched)
+
+
+def _file(ledger: Ledger, reports: Sequence[Report], now: float | None, source: Source) -> list[Fate]:
     prepare_caches(ledger)
-    recorded, unmatched = 0, []
-    for start in range(0, len(reports), _LABELS_PER_TRANSACTION):
-        if start:
+    fates: dict[int, Fate] = {}
+    for positions in _rounds(reports):
+        if fates:
             time.sleep(PAUSE_BETWEEN_WRITES)
         with ledger.connection.transaction(), current_caches(ledger):
-            part = file_in_transaction(ledger, reports[start : start + _LABELS_PER_TRANSACTION], now=now, source=source)
-        recorded += part.recorded
-        unmatched += part.unmatched
-    return Filed(recorded, len(reports) - recorded - len(unmatched), unmatched)
+            found = file_in_transaction(ledger, [reports[at] for at in positions], now=now, source=source)
+        fates.update(zip(positions, found, strict=True))
+    return [fates[at] for at in range(len(reports))]
+
+
+def _rounds(reports: Sequence[Report]) -> Iterator[list[int]]:
+    """Two reports about one payment must each see the other, so the later goes in a later transaction."""
+    seen: Counter[str] = Counter()
+    rounds: dict[int, list[int]] = {}
+    for at, report in enumerate(reports):
+        rounds.setdefault(seen[report.transaction_id], []).append(at)
+        seen[report.transaction_id] += 1
+    for positions in rounds.values():
+        for start in range(0, len(positions), _LABELS_PER_TRANSACTION):
+            yield positions[start : start + _LABELS_PER_TRANSACTION]
 
 
 def file_in_transaction(
     ledger: Ledger, reports: Sequence[Report], *, now: float | None = None, source: Source
-) -> Filed:
-    ids = list({report.transaction_id for report in reports})
-    payments: dict[str, int] = dict(ledger.connection.find_payments("seq", ids))
-    waiting = [report for report in reports if report.transaction_id in payments]
-    recorded = 0
-    # Two reports about one payment must each see the other, so they go in separate rounds.
-    while waiting:
-        this_round: dict[int, Report] = {}
-        later = []
-        for report in waiting:
-            if payments[report.transaction_id] in this_round:
-                later.append(report)
-            else:
-                this_round[payments[report.transaction_id]] = report
-        waiting = later
-        recorded += _file_round(ledger, this_round, time.time() if now is None else now, source)
-    unmatched = [report.transaction_id for report in reports if report.transaction_id not in payments]
-    return Filed(recorded, len(reports) - recorded - len(unmatched), unmatched)
-
-
-def _file_round(ledger: Ledger, reports: dict[int, Report], now: float, source: Source) -> int:
-    connection = ledger.connection
-    earlier: dict[int, list[_Label]] = {payment: [] for payment in reports}
+) -> list[Fate]:
+    """The reports have distinct ids."""
+    connection, now = ledger.connection, time.time() if now is None else now
+    payments: dict[str, int] = dict(connection.find_payments("seq", [report.transaction_id for report in reports]))
+    earlier: dict[int, list[_Label]] = {payment: [] for payment in payments.values()}
     sql = f"SELECT payment, {', '.join(_Label._fields)} FROM labels WHERE payment IN (*)"
-    for payment, *label in connection.among(sql, list(reports)):
+    for payment, *label in connection.among(sql, list(earlier)):
         earlier[payment].append(_Label(*label))
     # History counts a report from the next whole hour, and one that has arrived is known already.
     arrival = (ledger.payments_clock() or now) - 3600
+    fates: list[Fate] = []
     rows, replaced = [], []
-    for payment, (_, is_fraud, reported_at) in reports.items():
-        current = next((label for label in earlier[payment] if label.in_force), None)
-        if reported_at is None and current and (source == "backfill" or current.is_fraud == is_fraud):
+    for transaction_id, is_fraud, reported_at in reports:
+        if (payment := payments.get(transaction_id)) is None:
+            fates.append("unmatched")
             continue
-        is_repeat = any(
+        current = next((label for label in earlier[payment] if label.in_force), None)
+        is_known = reported_at is None and current and (source == "backfill" or current.is_fraud == is_fraud)
+        is_repeat = (reported_at is not None or source == "import") and any(
             label[1:3] == (is_fraud, reported_at) and label.recorded_at != UNDATED for label in earlier[payment]
         )
-        if is_repeat and (reported_at is not None or source == "import"):
+        if is_known or is_repeat:
+            fates.append("repeated")
             continue
+        fates.append("recorded")
         wins = current is None or reported_at is None or reported_at >= current.known_at
         replaces = current.seq if current and wins else None
         recorded_at, dated = (UNDATED, None) if source == "backfill" else (now, arrival)
@@ -161,4 +184,4 @@ def _file_round(ledger: Ledger, reports: dict[int, Report], now: float, source: 
         replaced += [replaces] * (replaces is not None)
     connection.among("UPDATE labels SET in_force = 0 WHERE seq IN (*)", replaced)
     connection.insert(_TARGET, rows)
-    return len(rows)
+    return fates

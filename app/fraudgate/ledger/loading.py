@@ -21,7 +21,6 @@ from fraudgate.history.recipe import Recipe
 from fraudgate.ledger.core import PAUSE_BETWEEN_WRITES, Entry, Ledger, pack_inputs
 from fraudgate.ledger.labels import Report, current_caches, file_in_transaction, prepare_caches
 from fraudgate.ledger.policies import Policy
-from fraudgate.payments import Inputs
 from fraudgate.schema import DEFAULT_ID, Schema, SchemaFile
 
 _ROWS_PER_TRANSACTION = 384
@@ -64,7 +63,7 @@ def backfill(
                 )
                 if not estimated and (label == 1 or (label == 0 and _needs_saying(entry, schema, entry.id in declined)))
             ]
-            labels += file_in_transaction(ledger, reports, source="backfill").recorded
+            labels += file_in_transaction(ledger, reports, source="backfill").count("recorded")
         payments += len(entries) - len(known)
         advance(len(entries))
         time.sleep(PAUSE_BETWEEN_WRITES)
@@ -88,7 +87,9 @@ def _entries(ledger: Ledger, schema: Schema, records: Records, policy: str) -> I
     for start in range(0, len(records), _ROWS_PER_TRANSACTION):
         part, now, entries = records.take(slice(start, start + _ROWS_PER_TRANSACTION)), time.time(), []
         times = [None] * len(part) if part.payments.times is None else part.payments.times.tolist()
-        for given, moment, inputs in zip(part.ids.to_list(), times, _inputs(ledger, schema, part), strict=True):
+        for given, moment, inputs in zip(part.ids.to_list(), times, part.payments.as_requests(schema), strict=True):
+            for name in schema.secret:
+                inputs[name] = ledger.hasher.entity(inputs[name])
             if given is None:
                 # An id from the content makes a second run a repeat. Identical rows are told apart by their count.
                 digest = ledger.hasher.request(inputs)
@@ -96,24 +97,6 @@ def _entries(ledger: Ledger, schema: Schema, records: Records, policy: str) -> I
                 given = f"backfill-{digest.hex()}-{seen[digest]}"
             entries.append(Entry(given, now, moment, inputs.get(schema.amount or ""), policy, pack_inputs(inputs)))
         yield part, entries
-
-
-def _inputs(ledger: Ledger, schema: Schema, part: Records) -> Iterator[Inputs]:
-    """Each row as a live request would have been stored."""
-    payments = part.payments
-    columns: dict[str, list[object]] = {}
-    for name, numbers in zip(schema.numeric, payments.numbers.T.tolist(), strict=True):
-        kind = bool if name in schema.names("boolean") else float
-        columns[name] = [kind(number) if number == number else None for number in numbers]
-    for name, texts in payments.texts.items():
-        columns[name] = list(map(ledger.hasher.entity, texts.cells()) if name in schema.secret else texts.cells())
-    if payments.times is not None:
-        moments = [values.iso(moment).split("T", len(schema.time) - 1) for moment in payments.times.tolist()]
-        columns |= {name: [moment[at] for moment in moments] for at, name in enumerate(schema.time)}
-    if schema.currency:
-        columns[schema.currency.column] = [schema.currency.code.upper()] * len(part)
-    names = [field.name for field in schema.fields]
-    return (dict(zip(names, row, strict=True)) for row in zip(*[columns[name] for name in names], strict=True))
 
 
 class LabelColumns(NamedTuple):

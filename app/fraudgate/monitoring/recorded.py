@@ -1,7 +1,7 @@
 """Recorded payments as another bundle would have seen them: for the shadow, for learning and for promotion."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -46,9 +46,8 @@ def rebuild(ledger: Ledger, schema: Schema, recorded: Sequence[Recorded]) -> Reb
     recipes = {name: Recipe.of(each) for name, each in schemas.items() if not missing_input(each, schema)}
     rows = [at for at, row in enumerate(recorded) if row.policy in recipes]
     kept = [recorded[at] for at in rows]
-    absent: dict[str, Any] = dict.fromkeys(field.name for field in schema.fields)
-    inputs = [absent | unpack_inputs(row.inputs) for row in kept]
-    payments = Payments.from_inputs(schema, inputs, [row.time for row in kept])
+    inputs = [list(map(unpack_inputs(row.inputs).get, schema.inputs)) for row in kept]
+    payments = Payments.from_rows(schema, inputs, [row.time for row in kept])
     history, undescribed = None, np.zeros(len(kept), np.bool_)
     if recipe := Recipe.of(schema):
         size = 4 * len(recipe.features)
