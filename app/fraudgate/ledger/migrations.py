@@ -32,6 +32,8 @@ MIGRATIONS: Sequence[Sequence[str]] = [
             last_payment BIGINT NOT NULL, last_label BIGINT NOT NULL)""",
         """CREATE TABLE history (
             owner {bytes} PRIMARY KEY, last_time DOUBLE PRECISION NOT NULL, state {bytes} NOT NULL)""",
+        # Every payment rewrites its states. Uncompressed, and with room beside them, that takes a third of the time.
+        "postgres: ALTER TABLE history SET (toast_tuple_target = 8160, fillfactor = 50)",
         """CREATE TABLE shadow_scores (
             payment BIGINT NOT NULL, policy {text} NOT NULL, probability DOUBLE PRECISION NOT NULL,
             decision SMALLINT NOT NULL, PRIMARY KEY (payment, policy))""",
