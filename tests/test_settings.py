@@ -38,6 +38,8 @@ def test_a_file_saved_on_windows_reads_the_same():
         ("C_FP=nan", "C_FP"),
         ("C_FN_RATE=-1", "C_FN_RATE"),
         ("FRAUDGATE_LEGDER=off", "Did you mean FRAUDGATE_LEDGER"),
+        ("FRAUDGATE_HOST=localhost", "serve --host"),
+        ("FRAUDGATE_TIMEOUT=5", "not a setting. Correct"),
         ("FRAUDGATE_API_KEYS=,", "FRAUDGATE_API_KEYS"),
     ],
 )
@@ -62,6 +64,13 @@ def test_no_secret_is_echoed(line):
     with pytest.raises(SettingsError) as refusal:
         Settings.load()
     assert "s3cret" not in str(refusal.value).lower()
+
+
+def test_a_tilde_in_the_file_is_the_home_folder(monkeypatch, tmp_path):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    Path(".env").write_text("FRAUDGATE_MODEL=~/store\nFRAUDGATE_SHADOW=~no-such-user/next\n")
+    settings = Settings.load()
+    assert (settings.model, settings.shadow) == (tmp_path / "store", Path("~no-such-user/next"))
 
 
 def test_what_kubernetes_injects_is_ignored(monkeypatch):

@@ -3,22 +3,22 @@
 import os
 import re
 from collections.abc import Mapping
-from difflib import get_close_matches
 from pathlib import Path
 from typing import Annotated, Self
 
 from dotenv.parser import parse_stream
-from pydantic import BeforeValidator, Field, SecretStr, ValidationError
+from pydantic import AfterValidator, BeforeValidator, Field, SecretStr, ValidationError
 
 from fraudgate.costs import Costs
 from fraudgate.errors import SettingsError
-from fraudgate.schema import Frozen, explain
+from fraudgate.schema import Frozen, did_you_mean, explain
 
 ENV_FILE = Path(".env")
 _OUR_PREFIXES = ("FRAUDGATE_", "C_FN", "C_FP", "C_REVIEW")
 _OUR_NAME = re.compile(rf"(?:^|[\s:])((?:{'|'.join(_OUR_PREFIXES)})\w*)")
 """The name alone: what follows it on a malformed line may be a key."""
 _KUBERNETES_PREFIXES = ("FRAUDGATE_PORT", "FRAUDGATE_SERVICE_")
+_OPTIONS = {"FRAUDGATE_HOST": "--host", "FRAUDGATE_WORKERS": "--workers"}
 
 
 def _split_keys(text: object) -> object:
@@ -31,6 +31,8 @@ def _split_keys(text: object) -> object:
 
 
 Keys = Annotated[tuple[SecretStr, ...], BeforeValidator(_split_keys)]
+# No shell reads .env, so a ~ arrives as it was typed. Path.expanduser would raise for an unknown ~user.
+Folder = Annotated[Path, AfterValidator(lambda path: Path(os.path.expanduser(path)))]  # noqa: PTH111
 
 
 class Settings(Frozen):
@@ -39,9 +41,9 @@ class Settings(Frozen):
     c_fn_rate: float = Field(0, alias="C_FN_RATE", description="Added to C_FN per unit of amount")
     c_fp_rate: float = Field(0, alias="C_FP_RATE", description="Added to C_FP per unit of amount")
     c_review: float | None = Field(None, alias="C_REVIEW", description="Cost of a manual review")
-    model: Path | None = Field(None, alias="FRAUDGATE_MODEL", description="A bundle or a model store")
+    model: Folder | None = Field(None, alias="FRAUDGATE_MODEL", description="A bundle or a model store")
     scorer: str | None = Field(None, alias="FRAUDGATE_SCORER", description="Which of its models decides")
-    shadow: Path | None = Field(
+    shadow: Folder | None = Field(
         None, alias="FRAUDGATE_SHADOW", description="A bundle that is scored but never answered with"
     )
     ledger: SecretStr = Field(
@@ -61,7 +63,6 @@ class Settings(Frozen):
     drain_seconds: int = Field(
         1, alias="FRAUDGATE_DRAIN_SECONDS", ge=0, le=300, description="Time unready but serving, on SIGTERM"
     )
-
     monitor_seconds: float = Field(
         30,
         alias="FRAUDGATE_MONITOR_SECONDS",
@@ -76,8 +77,9 @@ class Settings(Frozen):
         given = _from_file() | _ours(os.environ) | ({"FRAUDGATE_MODEL": str(model)} if model else {})
         known = [field.alias or "" for field in cls.model_fields.values()]
         for name in sorted(given.keys() - known):
-            advice = "".join(f"Did you mean {near}? " for near in get_close_matches(name, known, n=1))
-            raise SettingsError(f"{name} is not a setting. {advice}Correct it or remove it.")
+            if name in _OPTIONS:
+                raise SettingsError(f"{name} is not a setting. Remove it, and use `fraudgate serve {_OPTIONS[name]}`.")
+            raise SettingsError(f"{name} is not a setting. {did_you_mean(name, known)}Correct it or remove it.")
         try:
             settings = cls.model_validate(given)
         except ValidationError as error:

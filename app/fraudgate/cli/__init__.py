@@ -1,5 +1,6 @@
 """The `fraudgate` command. Each command imports what it needs when it runs, so that --help is quick."""
 
+import gc
 import signal
 import sys
 from typing import Annotated
@@ -45,3 +46,5 @@ def main() -> None:
         if message := message_for(error):
             sys.exit(f"Error: {message}")
         raise
+    finally:
+        gc.freeze()  # The last collection would take a tenth of a second, over objects that are about to go anyway.

@@ -10,6 +10,7 @@ import typer
 from fraudgate import values
 from fraudgate.cli.mistakes import reading_for
 from fraudgate.cli.options import Data, ModelPath, OutFile, check_writable, read_instant, read_seconds, working
+from fraudgate.errors import DataError
 
 if TYPE_CHECKING:
     from fraudgate.ledger import Ledger
@@ -37,7 +38,7 @@ def backfill(data: Data, model: ModelPath = None) -> None:
     with Ledger.open(settings) as ledger, reading_for(bundle, data), working(f"Loading {data}") as progress:
         loaded = loading.backfill(ledger, bundle, data, progress.advance)
     typer.echo(
-        f"Loaded {loaded.payments:,} payments and {loaded.labels:,} labels into {ledger.database.name}. "
+        f"Loaded {loaded.payments:,} payments and {loaded.labels:,} labels into the ledger {ledger.database.name}. "
         f"{loaded.known:,} were already there."
     )
 
@@ -66,9 +67,13 @@ def labels(
     with existing_ledger() as ledger, working(f"Importing {data}"):
         schemas = [policy.input_schema for policy in ledger.policies().values()]
         named = loading.LabelColumns(id_column, label, reported_at, time_format, all_fraud)
-        filed = file_reports(
-            ledger, loading.read_reports(data, schemas[-1] if schemas else SchemaFile(label="is_fraud"), named)
-        )
+        try:
+            reports = loading.read_reports(data, schemas[-1] if schemas else SchemaFile(label="is_fraud"), named)
+        except DataError as error:
+            if "time_format" in str(error):  # The reader's advice is for a schema file, and here there is none.
+                raise DataError(f"{error} For this command, the format goes in --time-format.") from None
+            raise
+        filed = file_reports(ledger, reports)
     typer.echo(
         f"Recorded {filed.recorded:,} labels; {filed.repeated:,} were already there; "
         f"{len(filed.unmatched):,} match no payment."
