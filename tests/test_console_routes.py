@@ -7,6 +7,7 @@ import polars as pl
 import pytest
 import schemathesis
 
+from fraudgate import Scorer
 from fraudgate.ledger import recent
 from fraudgate.ledger.core import Entry
 from fraudgate.ledger.labels import Report, file_reports
@@ -137,6 +138,18 @@ def test_traffic_is_summed_over_workers_and_data_needs_the_admin_key(serve, ulb_
     for _ in range(6):
         traffic = service.get("/admin/now", headers={"authorization": "Bearer ops"}).json()["traffic"]
         assert traffic["decisions_since_start"] == {"approve": 17, "review": 0, "decline": 3}
+
+
+def test_the_documented_example_is_declined_every_time_although_the_median_fraud_is_not(serve, simulated):
+    cold = Scorer.load(simulated / "bundle", cold_start=True)
+    threshold = 2 * cold.score(cold.bundle.manifest.examples["fraudulent"]).fraud_probability
+    service = serve("--model", simulated / "bundle", FRAUDGATE_COLD_START=1, C_FN=1 / threshold - 1)
+    replies = []
+    for _ in range(2):
+        content = service.get("/openapi.json").json()["paths"]["/score"]["post"]["requestBody"]["content"]
+        replies.append(service.post("/score", json=content["application/json"]["example"]).json())
+    assert [reply["decision"] for reply in replies] == ["decline"] * 2
+    assert replies[0]["reason_codes"] == replies[1]["reason_codes"] != []
 
 
 def test_a_trial_reads_history_changes_nothing_and_foretells_the_real_answer(serve, simulated, tmp_path):

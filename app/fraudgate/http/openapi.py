@@ -1,6 +1,5 @@
 """The OpenAPI document, with the fields of the bundle in force."""
 
-from functools import partial
 from typing import Any
 
 import msgspec
@@ -95,38 +94,15 @@ def documented(
 
 def describe(api: FastAPI, scorer: Scorer, *, keyed: bool) -> dict[str, Any]:
     document = get_openapi(title=api.title, version=api.version, routes=api.routes)
-    about = "Decide one transaction." + (_ABOUT_HISTORY if scorer.recipe else "")
-    score = {"summary": "Score", "description": about, "operationId": "score"}
-    score |= documented("Result", 409, 413, 422, 503, body="Transaction")
-    document["paths"] = {"/score": {"post": score}, **document["paths"]}
-
-    example = partial(ready_to_send, scorer)
-    shapes = (*_SHAPES, *_declared(api))
-    structs = [shape for shape in shapes if issubclass(shape, msgspec.Struct)]
-    schemas = msgspec.json.schema_components(structs, ref_template=_REFERENCE)[1]
-    schemas |= {shape.__name__: shape.model_json_schema() for shape in shapes if issubclass(shape, pydantic.BaseModel)}
-    transaction = scorer.validator.json_schema() | {"examples": [example("fraudulent")]}
-    required = [name for name in transaction.get("required", []) if name != scorer.schema.id]
-    listed = {"type": "array", "maxItems": LONGEST_BATCH}
-    schemas |= {
-        "Transaction": transaction,
-        "Trial": transaction | {"title": "Trial", "required": required},
-        "Batch": {
-            "type": "object",
-            "required": ["transactions"],
-            "properties": {"transactions": listed | {"items": _named("Transaction")}},
-            "examples": [{"transactions": [example("legitimate"), example("fraudulent")]}],
-        },
-        "Labels": {"anyOf": [_named("Feedback"), listed | {"items": _named("Feedback")}]},
-    }
-    document["paths"]["/score"]["post"]["requestBody"]["content"]["application/json"]["example"] = example("fraudulent")
+    document["paths"] = {"/score": {"post": _score_operation(scorer)}, **document["paths"]}
     document["components"] = {
-        "schemas": schemas,
+        "schemas": _schemas_of((*_SHAPES, *_declared(api))) | _request_schemas(scorer),
         "securitySchemes": {"key": {"type": "http", "scheme": "bearer"}},
     }
     for path, operations in document["paths"].items():
         for operation in operations.values():
             replies = operation["responses"]
+            # FastAPI has merged in a JSON reply and a 422 of its own.
             if "text/plain" in replies["200"]["content"]:
                 replies["200"]["content"] = {"text/plain": {}}
             if "422" in replies:
@@ -136,3 +112,34 @@ def describe(api: FastAPI, scorer: Scorer, *, keyed: bool) -> dict[str, Any]:
             elif role_for(path) != "nobody":
                 replies["401"], operation["security"] = _failure(401), [{"key": []}]
     return document
+
+
+def _score_operation(scorer: Scorer) -> dict[str, Any]:
+    """`front` answers this route, so FastAPI does not know of it."""
+    operation = documented("Result", 409, 413, 422, 503, body="Transaction")
+    operation["requestBody"]["content"]["application/json"]["example"] = ready_to_send(scorer, "fraudulent")
+    about = "Decide one transaction." + (_ABOUT_HISTORY if scorer.recipe else "")
+    return {"summary": "Score", "description": about, "operationId": "score"} | operation
+
+
+def _schemas_of(shapes: tuple[Any, ...]) -> dict[str, Any]:
+    structs = [shape for shape in shapes if issubclass(shape, msgspec.Struct)]
+    models = {shape.__name__: shape.model_json_schema() for shape in shapes if issubclass(shape, pydantic.BaseModel)}
+    return msgspec.json.schema_components(structs, ref_template=_REFERENCE)[1] | models
+
+
+def _request_schemas(scorer: Scorer) -> dict[str, Any]:
+    transaction = scorer.validator.json_schema() | {"examples": [ready_to_send(scorer, "fraudulent")]}
+    required = [name for name in transaction.get("required", []) if name != scorer.schema.id]
+    listed = {"type": "array", "maxItems": LONGEST_BATCH}
+    return {
+        "Transaction": transaction,
+        "Trial": transaction | {"title": "Trial", "required": required},
+        "Batch": {
+            "type": "object",
+            "required": ["transactions"],
+            "properties": {"transactions": listed | {"items": _named("Transaction")}},
+            "examples": [{"transactions": [ready_to_send(scorer, kind) for kind in ("legitimate", "fraudulent")]}],
+        },
+        "Labels": {"anyOf": [_named("Feedback"), listed | {"items": _named("Feedback")}]},
+    }
