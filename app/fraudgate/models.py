@@ -74,7 +74,7 @@ class Model:
         if self._members:
             matrix = np.stack([member.log_odds(matrix) for member in self._members], 1).astype(np.float32)
         answers: Floats = self._graph.run(output, matrix).astype(np.float64)
-        if not math.isfinite(answers.dot(answers)):
+        if not math.isfinite(np.add.reduce(answers)):
             raise ModelError(f"The {self.name} model gave an answer that is not a number.")
         return answers
 

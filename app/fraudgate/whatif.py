@@ -8,7 +8,7 @@ from typing import Self
 import msgspec
 import numpy as np
 
-from fraudgate.arrays import Flags, Floats
+from fraudgate.arrays import Flags, Floats, Matrix
 from fraudgate.costs import DECLINE, REVIEW, VARIABLES, Costs
 from fraudgate.errors import DataError
 from fraudgate.ledger import Ledger
@@ -58,17 +58,21 @@ class Scored:
 
     @classmethod
     def from_file(cls, scorer: Scorer, path: Path, advance: Callable[[int], None] = lambda rows: None) -> Self:
-        from fraudgate.files.scoring import with_history
+        from fraudgate.files.records import Records
+        from fraudgate.files.scoring import map_chunks
         from fraudgate.files.table import Table
 
-        table, parts = Table(path), []
-        table.require([scorer.schema.label])
-        for records, history in with_history(table, scorer.schema, labelled=True):
+        def scored(records: Records, history: Matrix | None) -> tuple[Floats, Floats, Floats, Flags, Floats]:
             payments = records.payments
             probabilities = scorer.model.probabilities(scorer.encoder.matrix(payments, history))
             times = np.empty(0) if payments.times is None else payments.times
-            parts.append((probabilities, payments.amounts.copy(), records.labels, records.estimated, times))
-            advance(len(records))
+            return probabilities, payments.amounts.copy(), records.labels, records.estimated, times
+
+        table, parts = Table(path), []
+        table.require([scorer.schema.label])
+        for part in map_chunks(scored, table, scorer.schema, labelled=True):
+            parts.append(part)
+            advance(len(part[0]))
         if not parts:
             raise DataError(f"{path} has a header and no rows.")
         columns = [np.concatenate(column) for column in zip(*parts, strict=True)]

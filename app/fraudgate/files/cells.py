@@ -70,19 +70,24 @@ class Cells:
         raise DataError(f'{self._table.path}, row {chunk[ROW][at]:,}: "{name}"{shown} {why}.')
 
     def numbers(self, chunk: pl.DataFrame, names: Sequence[str]) -> list[Floats]:
-        for name in names:
-            if chunk[name].dtype == pl.String and name not in self._marks and not self._decimal:
-                self._learn_mark(chunk[name])
+        for rows in (chunk.head(200), chunk) if not self._decimal else ():
+            if unknown := [name for name in names if chunk[name].dtype == pl.String and name not in self._marks]:
+                self._learn_marks([rows[name] for name in unknown])
         return [self._number_column(chunk, name) for name in names]
 
-    def _learn_mark(self, column: pl.Series) -> None:
-        for cells in (column.head(200), column):
-            telling = cells.filter(cells.str.contains("[.,]")).str.strip_chars()
-            telling = telling.filter(~telling.str.contains(_EITHER_WAY)).head(200)
-            votes = {mark: spelt_as(telling, mark).count() for mark in ".,"}
-            if any(votes.values()):
-                self._marks[column.name] = max(votes, key=votes.__getitem__)
-                return
+    def _learn_marks(self, columns: list[pl.Series]) -> None:
+        """By a vote of each column's first cells that can be read only one way."""
+        cells = pl.concat(columns)
+        places = cells.str.contains("[.,]").arg_true()
+        telling = pl.DataFrame({"column": places // len(columns[0]), "text": cells.gather(places).str.strip_chars()})
+        telling = telling.filter(~pl.col("text").str.contains(_EITHER_WAY)).group_by("column").head(200)
+        points, commas = (
+            np.bincount(telling["column"].filter(spelt_as(telling["text"], mark).is_not_null()), minlength=len(columns))
+            for mark in ".,"
+        )
+        for column, point, comma in zip(columns, points, commas, strict=True):
+            if point or comma:
+                self._marks[column.name] = "." if point >= comma else ","
 
     def _mark_for(self, chunk: pl.DataFrame, name: str) -> str:
         if mark := self._decimal or self._marks.get(name):

@@ -1,7 +1,11 @@
 """Scoring a file. The ledger plays no part: history comes from the file itself."""
 
+from collections import deque
 from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
+from typing import TypeVar
 
 import msgspec
 import polars as pl
@@ -15,6 +19,10 @@ from fraudgate.history.recipe import Recipe
 from fraudgate.schema import Schema
 from fraudgate.scorer import Scorer
 
+Done = TypeVar("Done")
+
+_MOST_THREADS = 8
+"""Each holds a chunk in memory, and reading cannot keep more busy."""
 COLUMNS = pl.Schema(
     {
         "transaction_id": pl.String,
@@ -38,8 +46,7 @@ def history_of(records: Records, table: Table, schema: Schema, wanted: Ints | No
     return counting.replay(recipe, events, wanted)
 
 
-def with_history(table: Table, schema: Schema, *, labelled: bool) -> Iterator[tuple[Records, Matrix | None]]:
-    """A file in chunks, in its own order. Without history it is streamed, and memory stays flat."""
+def _with_history(table: Table, schema: Schema, labelled: bool) -> Iterator[tuple[Records, Matrix | None]]:
     if not schema.entities:
         yield from ((records, None) for records in read_chunks(table, schema, labelled=labelled))
         return
@@ -50,24 +57,46 @@ def with_history(table: Table, schema: Schema, *, labelled: bool) -> Iterator[tu
         yield records.take(rows), None if history is None else history[rows]
 
 
+def map_chunks(
+    job: Callable[[Records, Matrix | None], Done], table: Table, schema: Schema, *, labelled: bool
+) -> Iterator[Done]:
+    """`job` on each chunk of a file and its history features, on several cores, in the file's order.
+
+    Without history the file is streamed, and memory stays flat.
+    """
+    threads = min(pl.thread_pool_size(), _MOST_THREADS)
+    started: deque[Future[Done]] = deque()
+    with ThreadPoolExecutor(threads) as pool:
+        for chunk in _with_history(table, schema, labelled):
+            started.append(pool.submit(job, *chunk))
+            if len(started) > threads:
+                yield started.popleft().result()
+        while started:
+            yield started.popleft().result()
+
+
 def score_file(scorer: Scorer, data: Path, out: Path, advance: Callable[[int], None]) -> None:
     check_output(out, data)
     with writing(out, COLUMNS) as append:
-        for records, history in with_history(Table(data), scorer.schema, labelled=False):
-            assessment = scorer.assess(records.payments, history)
-            codes = pl.repeat("", len(records), eager=True)
-            details = pl.repeat("[]", len(records), eager=True)
-            if reasons := assessment.reasons:
-                found = reasons.values()
-                codes.scatter(list(reasons), [";".join([reason.code for reason in each]) for each in found])
-                details.scatter(list(reasons), [msgspec.json.encode(each).decode() for each in found])
-            columns = (
-                records.ids.zip_with(records.ids.is_not_null(), pl.Series(records.rows).cast(pl.String)),
-                assessment.probabilities,
-                pl.Series(DECISIONS).gather(assessment.rulings.decisions),
-                assessment.rulings.thresholds,
-                codes,
-                details,
-            )
-            append(pl.DataFrame(dict(zip(COLUMNS, columns, strict=True))))
-            advance(len(records))
+        for scores in map_chunks(partial(_scores, scorer), Table(data), scorer.schema, labelled=False):
+            append(scores)
+            advance(scores.height)
+
+
+def _scores(scorer: Scorer, records: Records, history: Matrix | None) -> pl.DataFrame:
+    assessment = scorer.assess(records.payments, history)
+    codes = pl.repeat("", len(records), eager=True)
+    details = pl.repeat("[]", len(records), eager=True)
+    if reasons := assessment.reasons:
+        found = reasons.values()
+        codes.scatter(list(reasons), [";".join([reason.code for reason in each]) for each in found])
+        details.scatter(list(reasons), [msgspec.json.encode(each).decode() for each in found])
+    columns = (
+        records.ids.zip_with(records.ids.is_not_null(), pl.Series(records.rows).cast(pl.String)),
+        assessment.probabilities,
+        pl.Series(DECISIONS).gather(assessment.rulings.decisions),
+        assessment.rulings.thresholds,
+        codes,
+        details,
+    )
+    return pl.DataFrame(dict(zip(COLUMNS, columns, strict=True)))

@@ -79,7 +79,7 @@ class Table:
             with pq.ParquetFile(self.path, pre_buffer=False) as file:
                 yield from file.iter_batches(CHUNK_ROWS)
         else:
-            with duckdb.connect() as connection:
+            with duckdb.cursor() as connection:
                 connection.execute("SET enable_progress_bar = false")
                 query = f"FROM read_csv(?, delim = ?, skip = ?, {_DIALECT})"
                 arguments = [glob.escape(str(self.path.absolute())), self.separator, self._skipped]
@@ -89,7 +89,7 @@ class Table:
         return list(pq.read_schema(self.path).names)
 
     def _csv_header(self) -> list[str | None]:
-        with duckdb.connect() as connection:
+        with duckdb.cursor() as connection:
             query = f"SELECT Delimiter, SkipRows FROM sniff_csv(?, {_DIALECT})"
             found = connection.execute(query, [glob.escape(str(self.path.absolute()))]).fetchall()
         self.separator, self._skipped = found[0]
