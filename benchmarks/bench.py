@@ -1,183 +1,118 @@
-"""Time each feature through each interface, beside its floor. It needs no data of its own.
+"""Time each feature through each interface, beside its peer or its floor.
 
-make bench ARGS="[http batches python files ledger] [--seconds 2]"
+make bench ARGS="[PART ...] [--only numbers|history]"
+make bench ARGS="[PART ...] --data payments.csv [--schema payments.toml] [--model DIR]"
 """
 
 import argparse
-import json
-import subprocess
+import os
 import sys
 import tempfile
-import time
 from pathlib import Path
 
-import numpy as np
 import polars as pl
 
-from floors import bare_model
-from fraudgate import Scorer
-from fraudgate_training import simulation
-from harness import FRAUDGATE, PostgreSQL, Service, answers, environment, eventually, free_port, run
-from ledgers import made_up_requests
-from load import ON_FIRST_CORE, drive, posts
-
-HERE = Path(__file__).resolve().parent
-SCORER = Scorer.load()
-PLAIN = made_up_requests(SCORER, 10_000, seed=1)
-PAYMENTS = [{"transaction_id": "@ID@", **each} for each in PLAIN]
-OFF = {"FRAUDGATE_LEDGER": "off"}
+import floors
+import serving
+import workloads
+from fraudgate import Gate
+from fraudgate.files.table import Table
+from fraudgate.ledger import Ledger
+from harness import environment
+from timing import best_seconds, command, heading, show
 
 
-def show(name, figure, note=""):
-    print(f"| {name:<52} | {figure:>22} | {note:<44} |", flush=True)
+def python(work, seconds):
+    """The floor is bare ONNX Runtime on a ready matrix and, for the Gate, a bare commit."""
+    model, rows = floors.BareModel(work.bundle), work.rows(10_000)
+    matrix = model.matrix([[row[column] for column in model.numbers] for row in rows])
+    with Ledger(work.folder / "python.db") as ledger:
+        for name, api in (("Scorer", work.scorer), ("Gate, on SQLite", Gate(work.scorer, ledger))):
+            for size, count in ((1, 1000), (100, 10_000), (10_000, 10_000)):
+                starts, fresh = range(0, count, size), iter([work.rows(count) for _ in range(3)])
+
+                def ours(api=api, size=size, starts=starts, fresh=fresh):
+                    rows = next(fresh)
+                    return [
+                        api.score(rows[at]) if size == 1 else api.score_batch(rows[at : at + size]) for at in starts
+                    ]
+
+                def bare(size=size, starts=starts):
+                    return [model(matrix[at : at + size]) for at in starts]
+
+                took, floor = (1e6 * best_seconds(job) / count for job in (ours, bare))
+                if api is not work.scorer:
+                    floor += 1e6 * floors.commit_seconds({"FRAUDGATE_LEDGER": "floor.db"}, str(rows[0]), min(size, 256))
+                show(f"{name}, {size:,} at a time", f"{took:.1f} µs a row", f"{took / floor:.1f}x its floor")
 
 
-def best_seconds(job, repeats=3):
-    times = []
-    for _ in range(repeats):
-        started = time.perf_counter()
-        job()
-        times.append(time.perf_counter() - started)
-    return min(times)
+def commands(work, seconds):
+    """Whole commands, with their start-up. They and their floors may use every core."""
+    took, floor = (
+        command(work.folder, *words, repeats=5, **program)[0]
+        for words, program in ((["--help"], {}), (["-c", "import typer"], {"program": [sys.executable]}))
+    )
+    show("--help", f"{took:.2f} s", f"{took / floor:.1f}x importing Typer")
+    bundle = ["--model", work.bundle]
+    for path in work.files + work.only_to_score:
+        table = Table(path)
+        rows = sum(chunk.height for chunk in table.chunks(table.columns[:1]))
+        cases = [(["score", path, *bundle, "--out", "scores.csv"], floors.score, 3)]
+        if path in work.files:
+            cases += [
+                (["whatif", path, *bundle, "--max-decline-rate", "0.5%"], floors.score, 1),
+                (["evaluate", path, *bundle, "--out", "report"], floors.score, 1),
+                (["train", path, *work.training_options, "--out", f"{path.stem}-bundle"], floors.train, 1),
+                (["backfill", path, *bundle], floors.backfill, 1),
+                (["export", "--out", "export.parquet"], floors.export, 1),
+            ]
+        elif path.suffix == ".csv":
+            pl.scan_csv(path).sink_parquet(parquet := path.with_suffix(".parquet"))
+            cases += [(["score", parquet, *bundle, "--out", "scores.parquet"], floors.score, 3)]
+        for words, job, repeats in cases:
+            took, peak = command(work.folder, *words, repeats=repeats, FRAUDGATE_LEDGER=f"{path.stem}.db")
+            given = words[1] if words[0] == "score" else path
+            bare = [floors.__file__, job.__name__, work.bundle, given]
+            floor, _ = command(work.folder, *bare, program=[sys.executable], repeats=repeats)
+            name = f"{words[0]}, {rows:,} rows" + f" of {given.suffix}" * (words[0] == "score")
+            show(name, f"{took:.2f} s, {peak} MB", f"{took / floor:.2f}x {job.__doc__}")
 
 
-def command(folder, *arguments, program=FRAUDGATE, **settings):
-    """Seconds and peak megabytes."""
-    started = time.perf_counter()
-    # Through a shell, since a direct child would report this process's own peak as its starting point.
-    script = '"$@" >/dev/null & while kill -0 $! 2>/dev/null; do grep VmHWM /proc/$!/status; sleep 0.02; done; wait $!'
-    done = subprocess.run(
-        ["sh", "-c", script, "sh", *program, *map(str, arguments)],
-        cwd=folder, env=environment(**settings), capture_output=True, text=True,
-    )  # fmt: skip
-    assert done.returncode == 0, done.stderr
-    return time.perf_counter() - started, int(done.stdout.split()[-2]) // 1024
+PARTS = {
+    part.__name__: part for part in (serving.score, serving.batch, serving.feedback, serving.start, python, commands)
+}
+MADE_UP = {make.__name__: make for make in (workloads.numbers, workloads.history)}
 
 
-def history_bundle(folder):
-    """A bundle and its past in `folder`, and the requests that come next."""
-    payments = simulation.simulate(days=50, cards=1500, seed=7)
-    past = payments.filter(pl.col("time") < "2025-02-05")
-    simulation.write(past, folder / "past.parquet", folder / "past.toml")
-    run("train", "past.parquet", "--schema", "past.toml", "--out", "history", "--models", "xgboost", cwd=folder)
-    return payments[past.height :].drop("is_fraud", "pattern").with_columns(transaction_id=pl.lit("@ID@")).to_dicts()
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("parts", nargs="*", metavar="PART", help=f"{', '.join(PARTS)}; all by default")
+    parser.add_argument("--seconds", type=float, default=2, help="of each HTTP load")
+    source = parser.add_mutually_exclusive_group()
+    source.add_argument("--only", choices=MADE_UP, help="one of the two made-up workloads")
+    source.add_argument("--data", type=os.path.abspath, help="labelled payments, in place of the made-up ones")
+    parser.add_argument("--schema", type=os.path.abspath, help="of --data, as for `fraudgate train`")
+    parser.add_argument("--model", type=os.path.abspath, help="a bundle for --data; without it, one is trained")
+    options = parser.parse_args()
+    if unknown := set(options.parts) - PARTS.keys():
+        parser.error(f"there is no part {' or '.join(sorted(unknown))}; choose from {', '.join(PARTS)}")
+    if (options.schema or options.model) and not options.data:
+        parser.error("--schema and --model go with --data")
 
+    def given(folder):
+        schema, model = (path and Path(path) for path in (options.schema, options.model))
+        return workloads.Workload(Path(options.data).name, folder, [Path(options.data)], schema, model)
 
-def http(folder, seconds):
-    port = free_port()
-    quiet = ["--no-access-log", "--log-level", "error", "--lifespan", "off", "--no-proxy-headers"]
-    uvicorn = [*ON_FIRST_CORE, sys.executable, "-m", "uvicorn", "floors:empty_reply", "--port", str(port), *quiet]
-    with subprocess.Popen(uvicorn, cwd=HERE) as empty:
-        eventually(lambda: answers(port, "/"))
-        floor = drive(port, posts(PAYMENTS), seconds).rate
-        empty.terminate()
-    show("An empty ASGI reply (the floor)", f"{floor:,.0f} requests/s")
-
-    def case(name, bodies=PAYMENTS, workers=1, **settings):
-        prefix = ON_FIRST_CORE if workers == 1 else ()
-        with Service(folder, "--workers", workers, prefix=prefix, **settings) as service:
-            requests = posts(bodies)
-            drive(service.port, requests, 0.3)
-            busy, alone = (drive(service.port, requests, span, connections=n) for span, n in ((seconds, 32), (0.5, 1)))
-            note = (
-                f"{busy.rate / floor:.0%} of the floor; alone {alone.ms(0.5):.2f} ms"
-                + f"; {busy.failed} FAILED" * bool(busy.failed)
-            )
-            show(f"/score, {name}", f"{busy.rate:,.0f} requests/s", note)
-            if name in ("SQLite", "PostgreSQL"):
-                ids = [
-                    each["transaction_id"]
-                    for each in service.post("/score/batch", json={"transactions": PLAIN}).json()["results"]
-                ]
-                labels = [{"transaction_id": each, "is_fraud": bool(turn)} for turn in range(2) for each in ids]
-                singly = drive(service.port, posts(labels, "/feedback"), 1).rate
-                listed = best_seconds(lambda: service.post("/feedback", json=labels[10_000:]).raise_for_status(), 1)
-                show(f"/feedback, {name}", f"{singly:,.0f} requests/s", f"{10_000 / listed:,.0f} labels/s in one list")
-
-    for scorer in SCORER.bundle.manifest.models:
-        case(f"{scorer}, ledger off", FRAUDGATE_SCORER=scorer, **OFF)
-    frauds = [{"transaction_id": "@ID@", **each} for each in made_up_requests(SCORER, 2000, fraud_share=1)]
-    case("all declined, ledger off", frauds, **OFF)
-    case("SQLite")
-    case("all declined, SQLite", frauds)
-    case("SQLite, 2 workers, which share the client's cores", workers=2)
-    with PostgreSQL() as postgres:
-        case("PostgreSQL", **postgres.new_ledger())
-        following = history_bundle(folder)
-        for name, store in (("SQLite", {"FRAUDGATE_LEDGER": "history.db"}), ("PostgreSQL", postgres.new_ledger())):
-            run("backfill", "past.parquet", "--model", "history", cwd=folder, **store)
-            case(f"history, {name}", following, FRAUDGATE_MODEL="history", **store)
-
-
-def batches(folder, seconds):
-    model = bare_model()
-    for size in (100, 10_000):
-        body = json.dumps({"transactions": PLAIN[:size]})
-
-        def bare(body=body):
-            model(np.array([list(row.values()) for row in json.loads(body)["transactions"]], np.float32))
-
-        floor = best_seconds(bare, 5)
-        for name, settings in (("ledger off", OFF), ("SQLite", {})):
-            with Service(folder, prefix=ON_FIRST_CORE, **settings) as service:
-                took = drive(service.port, posts([json.loads(body)], "/score/batch"), seconds / 2, connections=1).ms(
-                    0.5
-                )
-            show(
-                f"/score/batch of {size:,}, {name}",
-                f"{took:,.1f} ms",
-                f"{took / 1000 / floor:.2f} times json.loads and bare ONNX",
-            )
-
-
-def python(folder, seconds):
-    model, matrix = bare_model(), np.array([list(row.values()) for row in PLAIN], np.float32)
-    for name, ours, bare, rows in [
-        (
-            "score",
-            lambda: [SCORER.score(row) for row in PLAIN[:2000]],
-            lambda: [model(row[None]) for row in matrix[:2000]],
-            2000,
-        ),
-        ("score_batch", lambda: SCORER.score_batch(PLAIN), lambda: model(matrix), len(PLAIN)),
-    ]:
-        took, floor = (1e6 * best_seconds(job) / rows for job in (ours, bare))
-        show(f"Scorer.{name}", f"{took:.1f} µs a row", f"bare ONNX, given a matrix: {floor:.1f} µs")
-
-
-def files(folder, seconds):
-    show("--help", f"{command(folder, '--help')[0]:.2f} s")
-    for rows in (100_000, 1_000_000):
-        pl.concat([pl.DataFrame(PLAIN)] * (rows // len(PLAIN))).write_csv(folder / "plain.csv")
-        floor, _ = command(folder, HERE / "floors.py", "plain.csv", program=[sys.executable])
-        took, peak = command(folder, "score", "plain.csv", "--out", "scores.csv")
-        show(
-            f"score, {rows:,} rows of CSV", f"{took:.1f} s, {peak} MB", f"{took / floor:.2f} times Polars and bare ONNX"
-        )
-
-
-def ledger(folder, seconds):
-    for cards in (400, 4000):
-        payments, store = simulation.simulate(days=40, cards=cards, seed=7), {"FRAUDGATE_LEDGER": f"{cards}.db"}
-        simulation.write(payments, folder / "past.csv", folder / "past.toml")
-        for name, *arguments in [
-            ("train", "past.csv", "--schema", "past.toml", "--out", "b", "--models", "xgboost"),
-            ("score", "past.csv", "--model", "b", "--out", "scores.csv"),
-            ("evaluate", "past.csv", "--model", "b", "--out", "report"),
-            ("whatif", "past.csv", "--model", "b", "--max-decline-rate", "0.5%"),
-            ("backfill", "past.csv", "--model", "b"),
-            ("export", "--out", "export.parquet"),
-        ]:
-            took, peak = command(folder, name, *arguments, **store)
-            show(f"{name}, {payments.height:,} rows with history", f"{took:.1f} s, {peak} MB")
+    for name in os.environ.keys() - environment().keys():
+        del os.environ[name]
+    for make in [given] if options.data else [MADE_UP[options.only]] if options.only else MADE_UP.values():
+        with tempfile.TemporaryDirectory() as scratch:
+            os.chdir(scratch)  # Away from any .env.
+            work = make(Path(scratch))
+            for name in options.parts or PARTS:
+                heading(f"## {name}: {work.name}\n\n{PARTS[name].__doc__ or ''}".rstrip())
+                PARTS[name](work, options.seconds)
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (http, batches, python, files, ledger)}
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("parts", nargs="*", metavar="PART", help=", ".join(parts))
-    parser.add_argument("--seconds", type=float, default=2, help="of each HTTP load")
-    options = parser.parse_args()
-    for chosen in options.parts or parts:
-        with tempfile.TemporaryDirectory() as scratch:
-            parts[chosen](Path(scratch), options.seconds)
+    main()

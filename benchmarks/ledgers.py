@@ -10,35 +10,18 @@ import sqlite3
 from contextlib import closing
 from pathlib import Path
 
-import numpy as np
-
 from fraudgate import Gate, Scorer
 from fraudgate.ledger import Ledger
 from fraudgate.ledger.core import Entry
-from fraudgate.manifest import QUANTILE_LEVELS
+from workloads import made_up_requests
 
 _REAL = 5000
-
-
-def made_up_requests(scorer: Scorer, count: int, seed: int = 0, fraud_share: float = 0.002) -> list[dict]:
-    """For a bundle of numbers alone: each field drawn from its training distribution, with a few frauds."""
-    random, manifest = np.random.default_rng(seed), scorer.bundle.manifest
-    columns = {
-        feature.name: np.interp(random.random(count), QUANTILE_LEVELS, feature.quantiles)
-        for feature in manifest.features
-    }
-    frauds = random.random(count) < fraud_share
-    for name, column in columns.items():
-        column[frauds] = manifest.examples["fraudulent"][name] * random.uniform(0.9, 1.3, frauds.sum())
-    columns[scorer.schema.amount] = columns[scorer.schema.amount].round(2)
-    rows = np.column_stack(list(columns.values())).round(14).tolist()
-    return [dict(zip(columns, row, strict=True)) for row in rows]
 
 
 def fill(path: Path, decisions: int) -> None:
     scorer = Scorer.load()
     with Ledger(path) as ledger:
-        Gate(scorer, ledger).score_batch(made_up_requests(scorer, _REAL))
+        Gate(scorer, ledger).score_batch(made_up_requests(_REAL))
     copied = ", ".join(Entry._fields[1:])
     with closing(sqlite3.connect(path, isolation_level=None)) as database:
         database.executescript("PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; PRAGMA cache_size = -1000000")

@@ -84,8 +84,8 @@ def drive(port, requests, seconds, *, connections=32, rate=None):
         loop, load, free = asyncio.get_running_loop(), Load(), []
 
         def send_next(connection):
-            if (now := time.perf_counter()) < started + seconds:
-                connection.send(next(requests), now)
+            if time.perf_counter() < started + seconds:
+                connection.send(next(requests), time.perf_counter())
             else:
                 free.append(connection)
 

@@ -1,28 +1,25 @@
 """What the service does when it is killed, reloaded, overloaded or given a long batch.
 
-python benchmarks/operations.py [crashes reloads overload batches start]
+python benchmarks/operations.py [crashes reloads overload batches]
 """
 
 import json
 import random
 import resource
-import subprocess
 import sys
 import tempfile
 import threading
 import time
 from pathlib import Path
 
-import psutil
-
 from fraudgate import Scorer
 from fraudgate.ledger import Ledger
-from harness import FRAUDGATE, PostgreSQL, Service, answers, environment, eventually, free_port, run
-from ledgers import made_up_requests
+from harness import PostgreSQL, Service, run
 from load import ON_FIRST_CORE, drive, posts
 from traffic import Traffic
+from workloads import made_up_requests
 
-PAYMENTS = [{"transaction_id": "@ID@", **each} for each in made_up_requests(Scorer.load(), 10_000)]
+PAYMENTS = [{"transaction_id": "@ID@", **each} for each in made_up_requests(10_000)]
 
 
 def crashes(folder):
@@ -110,23 +107,7 @@ def batches(folder):
             print(f"Beside 10,000-row batches ({name}, {loads[0].ms(0.5):.0f} ms each), the slowest was: {slowest}")
 
 
-def start(folder):
-    for scorer in Scorer.load().bundle.manifest.models:
-        port, started = free_port(), time.perf_counter()
-        settings = environment(FRAUDGATE_SCORER=scorer, FRAUDGATE_DRAIN_SECONDS=0)
-        with subprocess.Popen(
-            [*FRAUDGATE, "serve", "--port", str(port)], cwd=folder, env=settings, stderr=subprocess.DEVNULL
-        ) as process:
-            eventually(lambda port=port: answers(port, "/readyz"))
-            seconds = time.perf_counter() - started
-            drive(port, posts(PAYMENTS), 1)
-            print(
-                f"{scorer}: ready in {seconds:.2f} s, worker {psutil.Process(process.pid).children()[0].memory_info().rss >> 20} MB"
-            )
-            process.terminate()
-
-
 if __name__ == "__main__":
-    for part in sys.argv[1:] or ["crashes", "reloads", "overload", "batches", "start"]:
+    for part in sys.argv[1:] or ["crashes", "reloads", "overload", "batches"]:
         with tempfile.TemporaryDirectory() as scratch:
             globals()[part](Path(scratch))
