@@ -9,9 +9,12 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
+from conftest import plain_payments
+from fraudgate import Scorer
 from fraudgate.errors import DataError
 from fraudgate.files import table
 from fraudgate.files.records import read_all
+from fraudgate.files.scoring import score_file
 from fraudgate.files.table import Table
 from fraudgate.files.writer import guarded, unguarded
 from fraudgate.ledger.loading import LabelColumns, read_reports
@@ -125,6 +128,25 @@ def chargebacks(content, **named):
 
 def test_column_names_written_as_words_are_found():
     assert chargebacks("Transaction ID,Is Fraud,Reported At\n7,no,2025-03-04\n") == [("7", False, 1741046400)]
+
+
+def test_a_list_of_ids_may_end_each_line_with_a_separator():
+    assert chargebacks("transaction_id,\n7,\n8,\n") == [("7", True, None), ("8", True, None)]
+
+
+def test_all_fraud_never_overrules_a_label_that_says_no():
+    assert chargebacks("transaction_id,is_fraud\n7,1\n8,\n", all_fraud=True) == [("7", True, None), ("8", True, None)]
+    with pytest.raises(DataError, match=r"row 2.*no fraud"):
+        chargebacks("transaction_id,is_fraud\n7,1\n8,0\n", all_fraud=True)
+
+
+def test_chunks_that_are_scored_side_by_side_come_out_in_the_files_order(plain, monkeypatch):
+    monkeypatch.setattr(table, "CHUNK_ROWS", 50)
+    scorer, frame = Scorer.load(plain / "bundle"), plain_payments(2000, seed=3)
+    frame.write_parquet("in.parquet")
+    score_file(scorer, Path("in.parquet"), Path("out.parquet"), lambda rows: None)
+    expected = [(str(at + 1), each.fraud_probability) for at, each in enumerate(scorer.score_batch(frame.to_dicts()))]
+    assert pl.read_parquet("out.parquet").select("transaction_id", "fraud_probability").rows() == expected
 
 
 @pytest.mark.parametrize(("saved", "meant"), [("7.0 80.0", ["7", "80"]), ("7.0 7.1", ["7.0", "7.1"])])

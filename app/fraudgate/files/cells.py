@@ -119,7 +119,7 @@ class Cells:
                     self.refuse(chunk, name, (cast.is_null() & text.is_not_null()).to_numpy(), why)
         numbers: Floats = cast.to_numpy()
         if (huge := np.abs(numbers) > values.LARGEST_NUMBER).any():
-            self.refuse(chunk, name, huge, f"is beyond ±{values.LARGEST_NUMBER:g}. Correct it or leave it empty")
+            self.refuse(chunk, name, huge, f"is beyond ±{values.LARGEST_NUMBER:g}. Correct it")
         return numbers
 
     def mapped(

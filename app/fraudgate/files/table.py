@@ -95,10 +95,12 @@ class Table:
         self.separator, self._skipped = found[0]
         for batch in self._batches():
             # A spreadsheet pads a title with separators, which makes it a row with few cells filled.
-            for number, row in enumerate(pl.DataFrame(batch.slice(0, 50)).iter_rows(), start=1):
-                if 2 * sum(1 for cell in row if cell and cell.strip()) > len(row):
-                    self._header_row = number
-                    return list(row)
+            rows = pl.DataFrame(batch.slice(0, 50)).rows()
+            filled = [sum(1 for cell in row if cell and cell.strip()) for row in rows]
+            for at, count in enumerate(filled):
+                if 2 * count > max(filled):
+                    self._header_row = at + 1
+                    return list(rows[at])
             break
         raise DataError(f"{self.path} has no header. Its first row must name the columns.")
 

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Mapping
+from functools import cache
 from itertools import accumulate, pairwise
 from typing import NamedTuple, Protocol
 
@@ -160,6 +161,7 @@ def _pack(table: Floats, ends: list[int]) -> list[bytes]:
     return [table[start:end].tobytes() for start, end in pairwise(ends)]
 
 
+@cache
 def warm_up(recipe: Recipe) -> None:
     """Have the kernel compiled, or loaded from its cache, before a request waits for it."""
     without_history(recipe, Events(np.zeros((1, 5)), dict.fromkeys(recipe.columns, Texts.of(["x"]))))

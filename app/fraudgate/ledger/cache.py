@@ -34,13 +34,10 @@ class HistoryCache:
     """Apart from `build`, its methods run inside a transaction that the caller holds."""
 
     def __init__(self, ledger: Ledger, recipe: Recipe) -> None:
+        """The first for a recipe loads the kernel, which takes a second or more: make it outside a transaction."""
+        counting.warm_up(recipe)
         self._ledger, self.recipe = ledger, recipe
         self._prefixes = [recipe.fingerprint + bytes([owner]) for owner in range(len(recipe.owners) + 1)]
-
-    @classmethod
-    def all_in(cls, ledger: Ledger) -> list["HistoryCache"]:
-        rows = ledger.connection.execute("SELECT document FROM recipes")
-        return [cls(ledger, Recipe.model_validate_json(document)) for (document,) in rows]
 
     def build(self, advance: Callable[[int], None] = lambda events: None) -> None:
         """Count every event that the states have not seen, in short transactions."""

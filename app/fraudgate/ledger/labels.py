@@ -6,12 +6,17 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
 from itertools import islice
-from typing import Literal, NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from fraudgate.errors import Problem, Refusal, TooLarge, UnknownId
 from fraudgate.history.recipe import Recipe
 from fraudgate.ledger.core import PAUSE_BETWEEN_WRITES, Ledger
+from fraudgate.ledger.database import Row
 
+if TYPE_CHECKING:
+    from fraudgate.ledger.cache import HistoryCache
+
+_recipe = cache(Recipe.model_validate_json)
 _LABELS_PER_TRANSACTION = 400
 UNDATED = 0.0
 """The `recorded_at` of a backfilled label that has no report time, so that any other report is later."""
@@ -69,26 +74,21 @@ def current_caches(ledger: Ledger) -> Iterator[None]:
         "AND NOT EXISTS (SELECT 1 FROM payments)"
     )
     yield
-    if documents:
-        from fraudgate.ledger.cache import HistoryCache  # Numba loads only for ledgers that need it.
-
-        for (document,) in documents:
-            HistoryCache(ledger, _recipe(document)).catch_up()
+    for history in _caches(ledger, documents):
+        history.catch_up()
 
 
-def prepare_caches(ledger: Ledger) -> None:
-    """Load the history kernel now, which takes a second or more, and not while others wait for a transaction."""
-    for (document,) in ledger.connection.execute("SELECT document FROM recipes"):
-        _recipe(document)
+def all_caches(ledger: Ledger) -> "list[HistoryCache]":
+    """Call this before a transaction that will need them, so that the kernel does not load while others wait."""
+    return _caches(ledger, ledger.connection.execute("SELECT document FROM recipes"))
 
 
-@cache
-def _recipe(document: str) -> Recipe:
-    from fraudgate.history.counting import warm_up
+def _caches(ledger: Ledger, documents: list[Row]) -> "list[HistoryCache]":
+    if not documents:
+        return []
+    from fraudgate.ledger.cache import HistoryCache  # Numba loads only for ledgers that need it.
 
-    recipe = Recipe.model_validate_json(document)
-    warm_up(recipe)
-    return recipe
+    return [HistoryCache(ledger, _recipe(document)) for (document,) in documents]
 
 
 def file_feedback(ledger: Ledger, requests: Sequence[Submission]) -> list[Filed | Refusal]:
@@ -125,7 +125,7 @@ def _summary(reports: Sequence[Report], fates: list[Fate]) -> Filed:
 
 
 def _file(ledger: Ledger, reports: Sequence[Report], now: float | None, source: Source) -> list[Fate]:
-    prepare_caches(ledger)
+    all_caches(ledger)
     fates: dict[int, Fate] = {}
     for positions in _rounds(reports):
         if fates:

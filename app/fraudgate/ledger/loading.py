@@ -5,7 +5,7 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterator
 from datetime import UTC
-from functools import partial
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -18,12 +18,13 @@ from fraudgate.files.cells import Cells
 from fraudgate.files.records import Records, read_all
 from fraudgate.files.table import Table
 from fraudgate.history.recipe import Recipe
-from fraudgate.ledger.core import PAUSE_BETWEEN_WRITES, Entry, Ledger, pack_inputs
-from fraudgate.ledger.labels import Report, current_caches, file_in_transaction, prepare_caches
+from fraudgate.ledger.core import Entry, Ledger, pack_inputs
+from fraudgate.ledger.labels import Report, all_caches, current_caches, file_in_transaction
 from fraudgate.ledger.policies import Policy
 from fraudgate.schema import DEFAULT_ID, Schema, SchemaFile
 
 _ROWS_PER_TRANSACTION = 384
+_HASHES_KEPT = 100_000
 
 
 class Backfilled(NamedTuple):
@@ -45,13 +46,12 @@ def backfill(
     policy = Policy.of(bundle)
     ledger.register(policy)
     if recipe := Recipe.of(schema):
-        from fraudgate.history.counting import warm_up  # Numba loads only for bundles that need it.
-        from fraudgate.ledger.cache import HistoryCache
+        from fraudgate.ledger.cache import HistoryCache  # Numba loads only for bundles that need it.
 
-        warm_up(recipe)
         HistoryCache(ledger, recipe).build()
-    prepare_caches(ledger)
+    all_caches(ledger)
     payments = labels = 0
+    # Live requests get their turn while the next entries are made.
     for part, entries in _entries(ledger, schema, records, policy.id):
         with ledger.connection.transaction(), current_caches(ledger):
             known = ledger.add(entries)
@@ -66,7 +66,6 @@ def backfill(
             labels += file_in_transaction(ledger, reports, source="backfill").count("recorded")
         payments += len(entries) - len(known)
         advance(len(entries))
-        time.sleep(PAUSE_BETWEEN_WRITES)
     ledger.connection.finish_loading()
     return Backfilled(payments, len(records) - payments, labels)
 
@@ -84,12 +83,13 @@ def _needs_saying(entry: Entry, schema: Schema, declined: bool) -> bool:
 
 def _entries(ledger: Ledger, schema: Schema, records: Records, policy: str) -> Iterator[tuple[Records, list[Entry]]]:
     seen: Counter[bytes] = Counter()
+    hidden = lru_cache(_HASHES_KEPT)(ledger.hasher.entity)
     for start in range(0, len(records), _ROWS_PER_TRANSACTION):
         part, now, entries = records.take(slice(start, start + _ROWS_PER_TRANSACTION)), time.time(), []
         times = [None] * len(part) if part.payments.times is None else part.payments.times.tolist()
         for given, moment, inputs in zip(part.ids.to_list(), times, part.payments.as_requests(schema), strict=True):
             for name in schema.secret:
-                inputs[name] = ledger.hasher.entity(inputs[name])
+                inputs[name] = hidden(inputs[name])
             if given is None:
                 # An id from the content makes a second run a repeat. Identical rows are told apart by their count.
                 digest = ledger.hasher.request(inputs)
@@ -116,7 +116,7 @@ def read_reports(path: Path, schema: SchemaFile, named: LabelColumns) -> list[Re
         return given or next((name for name in usual if name and name in table), None)
 
     id_column = column(named.id, schema.id, DEFAULT_ID) or DEFAULT_ID
-    label = None if named.all_fraud else column(named.label, "is_fraud", schema.label)
+    label = column(named.label, "is_fraud", schema.label)
     reported = column(named.reported_at, "reported_at", schema.label_time)
     table.require([id_column])
     # A file of bare ids can only be a list of chargebacks. Any other column might say that some are not.
@@ -130,6 +130,10 @@ def read_reports(path: Path, schema: SchemaFile, named: LabelColumns) -> list[Re
     for chunk in table.chunks([name for name in (id_column, label, reported) if name]):
         ids = cells.ids(chunk, id_column)
         frauds = cells.booleans(chunk, label) if label else np.ones(chunk.height)
+        if named.all_fraud and label:
+            if (frauds == 0).any():
+                cells.refuse(chunk, label, frauds == 0, "says that this is no fraud. Leave out --all-fraud")
+            frauds = np.ones(chunk.height)
         for name, empty in ((id_column, ids.is_null().to_numpy()), (label or "", np.isnan(frauds))):
             if empty.any():
                 cells.refuse(chunk, name, empty, "is empty. Fill it in or remove the row")
