@@ -16,6 +16,7 @@ from conftest import plain_payments
 from fraudgate import Costs, Gate, InvalidTransaction, Scorer
 from fraudgate.errors import IdConflict, LedgerError, SettingsError, UnknownId
 from fraudgate.gate import Tally
+from fraudgate.http.feedback import label_each
 from fraudgate.ledger import Ledger, id_index, migrations, upkeep
 from fraudgate.ledger.decisions import find_decision
 from fraudgate.ledger.export import export
@@ -155,6 +156,17 @@ def test_feedback_over_http_takes_one_label_or_a_whole_list(plain, serve, store)
     assert kept["label"]["reported_at"] == "2025-03-04T09:00:00Z"
     assert service.post("/score", json=BAD | {"transaction_id": "t"}).status_code == 409
     assert service.get("/decisions/other").status_code == 404
+
+
+def test_labels_that_arrive_together_each_get_their_own_answer(gate, ledger):
+    gate.score_batch(GOOD | {"transaction_id": each} for each in "ab")
+    a, b, unknown = ({"transaction_id": each, "is_fraud": True} for each in ("a", "b", "unknown"))
+    bodies = [a, [b, unknown], a, {}, [b, a | {"is_fraud": False}], unknown]
+    outcomes = label_each(gate, [json.dumps(body).encode() for body in bodies])
+    assert [tuple(json.loads(each).values()) if isinstance(each, bytes) else type(each) for each in outcomes] == [
+        (1, 0), UnknownId, (0, 1), InvalidTransaction, (2, 0), UnknownId,
+    ]  # fmt: skip
+    assert [label.is_fraud for label in find_decision(ledger, "a").label_history] == [True, False]
 
 
 def test_labels_imports_a_chargeback_file_and_lists_what_it_cannot_match(gate, ledger, store, tmp_path):

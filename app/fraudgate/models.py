@@ -11,6 +11,7 @@ from fraudgate.bundle import Bundle
 from fraudgate.errors import BundleError, ModelError, SettingsError
 
 LOG_ODDS_TOLERANCE = 5e-3
+_ROWS_OCCLUDED_AT_ONCE = 32
 _WORK_PER_CALL = 5_000_000
 """Bounds the rows of one run, and with them the memory that a network's layers take."""
 
@@ -97,12 +98,17 @@ class Model:
             moved, base_log_odds = raw.sum(axis=1), self._entry.base_log_odds
         else:
             scores = self.raw_scores(matrix)
-            raw = scores[:, None] - np.array([self._occluded(row) for row in matrix])
+            raw = scores[:, None] - self._occluded(matrix)
             moved, base_log_odds = scores - self.raw_scores(self._typical), self.log_odds(self._typical)[0]
         # Calibration only stretches the raw score, so each row's stretch carries its parts over to log-odds.
         stretch = (np.log(probabilities / (1 - probabilities)) - base_log_odds) / np.where(moved, moved, 1)
         return np.asarray(raw * np.where((np.abs(moved) > 1e-4) & (stretch > 0), stretch, 1.0)[:, None])
 
-    def _occluded(self, row: Matrix) -> Floats:
-        """The row's raw score with each feature in turn at its typical value."""
-        return self.raw_scores(np.where(np.eye(len(row), dtype=np.bool_), self._typical, row))
+    def _occluded(self, matrix: Matrix) -> Floats:
+        """Each row's raw score with each feature in turn at its typical value."""
+        width = matrix.shape[1]
+        blocks = (
+            matrix[at : at + _ROWS_OCCLUDED_AT_ONCE, None] for at in range(0, len(matrix), _ROWS_OCCLUDED_AT_ONCE)
+        )
+        variants = (np.where(np.eye(width, dtype=np.bool_), self._typical, block) for block in blocks)
+        return np.concatenate([self.raw_scores(each.reshape(-1, width)) for each in variants]).reshape(-1, width)

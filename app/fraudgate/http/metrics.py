@@ -4,9 +4,11 @@ Each worker adds to its own row, from its event loop alone, so no lock is needed
 sums them all. A worker that replaces a dead one carries on in the same row.
 """
 
+import collections
 import mmap
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
 from itertools import accumulate
 
 import numpy as np
@@ -94,6 +96,13 @@ class Histogram(Counter):
         cells[start + bisect_left(self.edges, amount)] += 1
         cells[start + self.step - 1] += amount
 
+    def observe_all(self, amounts: list[float]) -> None:
+        """For a histogram without labels."""
+        cells, start = self._cells, self._starts[""]
+        for bucket, count in collections.Counter(map(partial(bisect_left, self.edges), amounts)).items():
+            cells[start + bucket] += count
+        cells[start + self.step - 1] += sum(amounts)
+
     def family(self, totals: Floats) -> Metric:
         family = HistogramMetricFamily(self._name, self._meaning, labels=self._labels)
         for value in self._values:
@@ -142,10 +151,8 @@ class Metrics:
     def count(self, tally: Tally) -> None:
         for stage, seconds in tally.seconds.items():
             self.stages.observe(stage, seconds)
-        observe = self.probabilities.observe
         for probabilities, decisions in zip(tally.probabilities, tally.decisions, strict=True):
-            for probability in probabilities.tolist():
-                observe("", probability)
+            self.probabilities.observe_all(probabilities.tolist())
             made = decisions.tolist()
             for index, decision in enumerate(DECISIONS):
                 self.decisions.add(decision, made.count(index))
