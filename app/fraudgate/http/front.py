@@ -33,7 +33,7 @@ class Front:
         try:
             if route == "/score" and scope["method"] == "POST":
                 service.access.check("scoring", scope["headers"])
-                if service.lane.is_full():
+                if service.lane.turns_away():
                     outcome = _OVERLOADED
                 else:
                     outcome = await service.lane.submit(await read_body(scope, receive, LARGEST_TRANSACTION))

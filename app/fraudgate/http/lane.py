@@ -40,6 +40,7 @@ class _Group:
     bodies: list[bytes] = field(default_factory=list)
     futures: "list[asyncio.Future[Outcome]]" = field(default_factory=list)
     opened: float = 0.0
+    overflowed: bool = False
     tally: Tally = field(default_factory=Tally)
     timer: asyncio.TimerHandle | None = None
 
@@ -58,17 +59,20 @@ class Lane:
         self._seconds_per_row = 0.0
         self._limit = QUEUE_LENGTHS[1]
         self._started: queue.SimpleQueue[tuple[Work, _Group]] = queue.SimpleQueue()
+        self._handled: queue.SimpleQueue[tuple[_Group, list[Outcome], float]] = queue.SimpleQueue()
         self._thread: threading.Thread | None = None
 
-    def is_full(self) -> bool:
-        """Under overload most requests are refused, and an exception from `submit` for each would be too slow."""
-        return len(self._waiting.bodies) >= self._limit
+    def turns_away(self) -> bool:
+        """Ask before `submit`. Under overload most requests are refused, and an exception each would be too slow."""
+        group = self._waiting
+        group.overflowed = group.overflowed or len(group.bodies) >= self._limit
+        return group.overflowed
 
     def submit(self, body: bytes) -> "asyncio.Future[Outcome]":
         group = self._waiting
         if self.stalled:
             raise self.work.lateness()
-        if len(group.bodies) >= self._limit:
+        if self.turns_away():
             raise Overloaded
         if not group.bodies:
             group.opened = time.monotonic()
@@ -100,12 +104,23 @@ class Lane:
         if self._thread is None:
             self._thread = threading.Thread(target=self._run, name="lane", daemon=True)
             self._thread.start()
+        # Refusing can take the whole processor, so under overload those that were accepted go first.
+        if group.overflowed:
+            self._collect(2 * QUEUE_SECONDS)
 
     def _run(self) -> None:
         while True:
             work, group = self._started.get()
-            self._loop.call_soon_threadsafe(self._finish, group, *_handle(work, group))
+            self._handled.put((group, *_handle(work, group)))
+            self._loop.call_soon_threadsafe(self._collect, 0)
             del work, group  # Or an idle lane would keep the bundle that a reload has replaced.
+
+    def _collect(self, patience_seconds: float) -> None:
+        try:
+            handled = self._handled.get(timeout=patience_seconds)
+        except queue.Empty:
+            return
+        self._finish(*handled)
 
     def _finish(self, group: _Group, outcomes: list[Outcome], seconds: float) -> None:
         if group.timer:
