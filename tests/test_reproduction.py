@@ -1,6 +1,7 @@
 """`fraudgate reproduce` on made-up rows, against the papers' protocols written out with their own libraries."""
 
 import json
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -22,7 +23,7 @@ from fraudgate.errors import FraudgateError
 from fraudgate_training.detectors.base import Detector
 from fraudgate_training.reproduction import anomaly, classical, comparison, protocol, running, variants
 from fraudgate_training.reproduction.protocol import HoldOut, recipe
-from fraudgate_training.reproduction.study import COLUMNS, Finding, Study
+from fraudgate_training.reproduction.study import COLUMNS, Study
 
 
 @pytest.fixture
@@ -180,6 +181,7 @@ def test_the_cnn_is_set_beside_its_table_and_both_published_tests(study, small, 
     [
         (lambda rows: rows, ("--parts", "forest"), 'no part "forest"'),
         (lambda rows: rows, ("--balanced-data", "absent.csv"), "absent.csv is not a file"),
+        (lambda rows: rows, ("--balanced-data", "ulb.csv"), "ulb.csv needs 1,000 frauds"),
         (lambda rows: rows.drop("V7"), (), 'no column "V7"'),
         (lambda rows: rows.with_columns(pl.col("V3").shift()), (), "V3.* is empty"),
         (lambda rows: rows.filter(Class=0), (), "marks 0 frauds"),
@@ -199,12 +201,16 @@ def test_without_tensorflow_the_other_parts_still_run(study, monkeypatch):
         reproduce("--parts", "cnn")
 
 
-def test_the_dqn_part_is_given_the_balanced_file(study, monkeypatch):
-    def found(study):
-        return [Finding("DQN", [{"File": study.balanced_data.name}])]
+def test_the_balanced_sample_comes_from_the_file_given(study, monkeypatch):
+    from fraudgate_training.reproduction import dqn
 
-    monkeypatch.setattr("fraudgate_training.reproduction.dqn.run", found)
-    assert "| ulb.csv |" in reproduce("--parts", "dqn", "--balanced-data", "ulb.csv")
+    monkeypatch.setattr(dqn, "run", partial(dqn.run, seeds=1, episodes=0))
+    # Unlike the study's frauds, these can all be told apart, and by another column.
+    labels = np.arange(2400) % 2
+    rows = pl.DataFrame(np.random.default_rng(0).normal(size=(2400, 29)), list(COLUMNS[1:]))
+    rows.with_columns(pl.col("V1") + 30 * labels, Class=labels).with_row_index("id").write_csv("2023.csv")
+    assert "1,000 legitimate payments and 1,000 frauds" in reproduce("--parts", "dqn", "--balanced-data", "2023.csv")
+    assert next(row for row in rows_of("dqn", 1) if row["Model"] == "Logistic regression")["Accuracy"] == 1
 
 
 def test_the_help_names_every_part():

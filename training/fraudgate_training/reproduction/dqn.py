@@ -9,14 +9,13 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import train_test_split
 
 from fraudgate.arrays import Floats, Matrix
-from fraudgate.errors import DataError
 from fraudgate_training.calibration import Calibration
 from fraudgate_training.detectors.dqn import DQN
 from fraudgate_training.detectors.dqn_paper import EPISODES, PaperAgent
 from fraudgate_training.detectors.scaling import Scaler
 from fraudgate_training.evaluation.metrics import Confusion
 from fraudgate_training.export import exported_scores
-from fraudgate_training.reproduction.study import COLUMNS, Finding, Row, Study, read_columns
+from fraudgate_training.reproduction.study import BALANCED_SIZE, Finding, Row, Study
 
 SEEDS = 5
 _MEASURES = {"accuracy": "Accuracy", "precision": "Precision", "recall": "Recall", "f1": "F1", "f2": "F2", "mcc": "MCC"}
@@ -29,12 +28,10 @@ Model = Callable[[Matrix, Floats, Matrix, int], Floats]
 def run(study: Study, *, seeds: int = SEEDS, episodes: int = EPISODES) -> list[Finding]:
     ulb = study.numbers[study.distinct_rows, 1:], study.labels[study.distinct_rows]
     frauds = int(ulb[1].sum())
-    balanced, size = ulb, min(frauds, 1000, len(ulb[1]) - frauds)
+    balanced, size = ulb, min(frauds, BALANCED_SIZE, len(ulb[1]) - frauds)
     source = "The paper's 2023 file was not given (--balanced-data), so this is a balanced sample of the same file."
-    if study.balanced_data:
-        balanced, size, source = read_columns(study.balanced_data, COLUMNS[1:]), 1000, "From the file given."
-        if min(balanced[1].sum(), (1 - balanced[1]).sum()) < size:
-            raise DataError(f"{study.balanced_data} needs {size:,} frauds and {size:,} legitimate payments.")
+    if study.balanced:
+        balanced, size, source = study.balanced, BALANCED_SIZE, "From the file given."
     models: dict[str, Model] = {
         "The paper's DQN": partial(_paper, episodes=episodes, length=None),
         "The paper's DQN, 100 steps an episode": partial(_paper, episodes=episodes, length=100),

@@ -22,6 +22,8 @@ from fraudgate_training.tables import aligned
 
 COLUMNS = ("Time", *(f"V{number}" for number in range(1, 29)), "Amount")
 LABEL = "Class"
+BALANCED_SIZE = 1000
+"""Of each class in the paper's balanced sample."""
 _LIBRARIES = re.compile("fraudgate|imbalanced|keras|numpy|scikit|tensorflow|xgboost")
 
 Cell = str | int | float | None
@@ -53,7 +55,7 @@ def _versions() -> str:
     return " ".join(sorted(found))
 
 
-def read_columns(path: Path, columns: tuple[str, ...]) -> tuple[Floats, Floats]:
+def _read_columns(path: Path, columns: tuple[str, ...]) -> tuple[Floats, Floats]:
     """The named numbers of a file, none of them missing, and its labels."""
     table = Table(path)
     cells, parts = Cells(table, decimal=None), []
@@ -61,7 +63,7 @@ def read_columns(path: Path, columns: tuple[str, ...]) -> tuple[Floats, Floats]:
         found = [*cells.numbers(chunk, list(columns)), cells.booleans(chunk, LABEL)]
         for name, column in zip([*columns, LABEL], found, strict=True):
             if np.isnan(column).any():
-                cells.refuse(chunk, name, np.isnan(column), "is empty. Use the file from `fraudgate fetch ulb`")
+                cells.refuse(chunk, name, np.isnan(column), "is empty. Use the file as it was published")
         parts.append(np.column_stack(found))
     if not parts:
         raise DataError(f"{path} has a header and no rows.")
@@ -79,12 +81,18 @@ class Study:
     labels: Floats
     folder: Path
     on_step: Callable[[str], None] = lambda step: None
-    balanced_data: Path | None = None
-    """The 2023 file that the balanced DQN was published on."""
+    balanced: tuple[Floats, Floats] | None = None
+    """The numbers and labels of the 2023 file that the balanced DQN was published on. It has no `Time`."""
 
     @classmethod
     def read(cls, path: Path, folder: Path, on_step: Callable[[str], None], balanced_data: Path | None = None) -> Self:
-        return cls(*read_columns(path, COLUMNS), folder, on_step, balanced_data)
+        balanced = _read_columns(balanced_data, COLUMNS[1:]) if balanced_data else None
+        if balanced and min(balanced[1].sum(), (1 - balanced[1]).sum()) < BALANCED_SIZE:
+            raise DataError(
+                f"{balanced_data} needs {BALANCED_SIZE:,} frauds and as many legitimate payments. "
+                "Give --balanced-data the 2023 file, or leave it out."
+            )
+        return cls(*_read_columns(path, COLUMNS), folder, on_step, balanced)
 
     @cached_property
     def digest(self) -> str:
