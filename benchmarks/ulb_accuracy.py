@@ -109,7 +109,9 @@ def reasons(data, options):
             rows, test_rows = (part.drop("Class").to_numpy().astype(np.float32) for part in (train, test))
             fitted = detectors.create(name).fit(rows, train["Class"].to_numpy().astype(float), 0)
             flagged = test_rows[np.argsort(-fitted.scores(test_rows))[:100]]
-            credits = Graph(export_reasons(name, fitted, flagged).graph).run("contributions", flagged)
+            credits = Graph(export_reasons(name, fitted, flagged, np.median(rows, axis=0)[None]).graph).run(
+                "contributions", flagged
+            )
             exact = shap.TreeExplainer(fitted.model).shap_values(flagged, check_additivity=False)
             tops = [np.argsort(-each, axis=1)[:, :3] for each in (credits, exact[..., 1] if exact.ndim == 3 else exact)]
             shared.append(np.mean([len(set(one) & set(other)) / 3 for one, other in zip(*tops, strict=True)]))

@@ -1,10 +1,13 @@
 """The contract that every model keeps, and the export faults that comparable systems have shipped."""
 
+import subprocess
+import sys
 from dataclasses import replace
 
 import numpy as np
 import pytest
 import shap
+from imblearn.under_sampling import RandomUnderSampler
 from scipy.stats import multivariate_normal
 from sklearn.metrics import roc_auc_score
 
@@ -31,6 +34,7 @@ def rows_and_labels(seed, size=3000, width=6):
 
 ROWS, LABELS = rows_and_labels(0)
 HELD_OUT, HELD_OUT_LABELS = rows_and_labels(1, size=600)
+TYPICAL = np.array([[0, 0, 0, 0, 0, 7]], np.float32)
 
 
 @pytest.mark.parametrize("name", [name for name in detectors.NAMES if name != detectors.ENSEMBLE])
@@ -52,6 +56,22 @@ def test_every_model_keeps_the_contract(name):
     answers = graph.run("probability", extremes)
     assert ((answers > 0) & (answers < 1)).all(), "gaps and absurd values still give a probability"
     assert export(name, detector.fit(ROWS, LABELS, 0), calibration, HELD_OUT) == content, "one seed, one graph"
+
+    explained = fitted.in_int8() or fitted
+    reasons = Graph(export_reasons(name, explained, HELD_OUT, TYPICAL).graph)
+    parts = reasons.run("contributions", HELD_OUT[HELD_OUT_LABELS == 1]).mean(axis=0)
+    assert set(np.argsort(parts)[-3:]) == {0, 1, 2}, "its reasons name the inputs in which frauds differ"
+    assert np.isfinite(reasons.run("contributions", extremes)).all()
+
+
+def test_tensorflow_loads_in_silence():
+    command = [sys.executable, "-c", "import fraudgate_training.detectors.networks, os; os.write(2, b'ours')"]
+    assert subprocess.run(command, capture_output=True, check=True).stderr == b"ours"
+
+
+def test_undersampling_picks_the_rows_that_imbalanced_learn_does():
+    theirs = RandomUnderSampler(sampling_strategy=1 / 5, random_state=3).fit_resample(ROWS[:, :3], LABELS)
+    np.testing.assert_array_equal(Gaussian(legitimate_per_fraud=5).undersampled(ROWS[:, :3], LABELS, 3)[0], theirs[0])
 
 
 @pytest.mark.parametrize("labels", [[1, 1, 1, 1, 0, 0], [1, 1, 0, 0, 1, 1]])
@@ -75,6 +95,17 @@ def test_float32_rounding_flips_no_split(detector):
     np.testing.assert_allclose(exported_scores("", fitted, detector.link, probes), fitted.scores(probes), atol=1e-4)
 
 
+@pytest.mark.parametrize("low", [-1.0, 0.0, 1.0])
+@pytest.mark.parametrize("crowd", [0, 1])
+@pytest.mark.parametrize("detector", [ExtraTrees(), XGBoost()], ids=lambda each: each.name)
+def test_a_gap_that_training_never_met_goes_with_most_rows(detector, crowd, low):
+    labels = np.where(np.arange(400) % 4, crowd, 1 - crowd).astype(float)
+    fitted = detector.fit((labels[:, None] + low).astype(np.float32), labels, 0)
+    scores = exported_scores("", fitted, detector.link, np.array([[low], [low + 1], [np.nan]], np.float32))
+    assert scores[0] < scores[1]
+    assert scores[2] == scores[crowd]
+
+
 def test_the_intercept_survives_export_with_two_frauds():
     labels = np.r_[1.0, 1.0, np.zeros(198)]
     fitted = XGBoost(parameters={"n_estimators": 3, "min_child_weight": 50}).fit(ROWS[:200], labels, 0)
@@ -95,7 +126,7 @@ def test_tree_reasons_mostly_agree_with_treeshap(detector):
     labels = (random.random(6000) < 1 / (1 + np.exp(6 - np.maximum(rows[:, :8], 0).sum(axis=1)))).astype(float)
     fitted = detector.fit(rows[:5000], labels[:5000], 0)
     flagged = rows[5000:][np.argsort(-fitted.scores(rows[5000:]))[:40]]
-    ours = Graph(export_reasons("", fitted, flagged).graph).run("contributions", flagged)
+    ours = Graph(export_reasons("", fitted, flagged, np.zeros((1, 12), np.float32)).graph).run("contributions", flagged)
     exact = shap.TreeExplainer(fitted.model).shap_values(flagged, check_additivity=False)
     tops = [np.argsort(-each, axis=1)[:, :3] for each in (ours, exact[..., 1] if exact.ndim == 3 else exact)]
     assert np.mean([len(set(one) & set(other)) / 3 for one, other in zip(*tops, strict=True)]) > 0.8

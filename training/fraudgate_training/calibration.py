@@ -94,7 +94,7 @@ class Calibration:
         return graph.finish(
             probability=graph.op("Cast", graph.op("Sigmoid", log_odds), to=FLOAT),
             log_odds=graph.op("Cast", log_odds, to=FLOAT),
-            score=graph.op("Reshape", score, graph.constant([-1], np.int64)),
+            score=graph.op("Reshape", score, graph.integers([-1])),
         )
 
 

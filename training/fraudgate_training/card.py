@@ -46,6 +46,7 @@ def summary(training: Training) -> str:
         f"{name} is clearly better than the default, and slower. FRAUDGATE_SCORER={name} lets it decide."
         for name in training.clearly_better
     ]
+    paragraphs += [note for candidate in training.candidates.values() for note in candidate.notes]
     paragraphs += training.dataset.notes
     paragraphs.append(f"Requests must carry: {', '.join(required) or 'nothing'}.")
     if optional:

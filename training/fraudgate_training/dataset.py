@@ -57,6 +57,11 @@ def row_hashes(payments: Payments) -> NDArray[np.uint64]:
     return _mixed(np.zeros(len(payments), np.uint64), list(bits))
 
 
+def sketch_hashes(payments: Payments) -> NDArray[np.uint64]:
+    """Distinct, in order, and short enough for JSON to carry exactly."""
+    return np.unique(row_hashes(payments) >> np.uint64(16))
+
+
 def _mixed(hashes: NDArray[np.uint64], parts: list[Ints]) -> NDArray[np.uint64]:
     for part in parts:
         hashes = hashes ^ part.view(np.uint64)

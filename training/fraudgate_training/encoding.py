@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.special import logit
 
-from fraudgate.arrays import Floats, Ints, Matrix
+from fraudgate.arrays import Flags, Floats, Ints, Matrix
 from fraudgate.features import MISSING_CATEGORY, CategoryTable, Encoder, features_of
 from fraudgate_training.dataset import Dataset
 
@@ -65,7 +65,7 @@ def _parts(dataset: Dataset) -> Ints:
     return np.searchsorted(np.quantile(times, np.arange(1, _STRETCHES) / _STRETCHES), times) % _PARTS
 
 
-def _risks(codes: Ints, labels: Floats, is_known: np.ndarray, prior: float) -> Floats:
+def _risks(codes: Ints, labels: Floats, is_known: Flags, prior: float) -> Floats:
     """Log-odds of fraud by value, shrunk as if each also had enough average rows to expect one fraud."""
     rows, frauds = (np.bincount(codes, weights, len(is_known)) * is_known for weights in (None, labels))
     extra_rows = max(20.0, 1 / prior)

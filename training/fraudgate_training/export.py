@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
+from sklearn.metrics import average_precision_score
 
 from fraudgate.arrays import Floats, Matrix
 from fraudgate.errors import ModelError
@@ -14,6 +15,14 @@ from fraudgate_training.graphs import GraphBuilder
 PARITY_TOLERANCE = 2e-3
 """In log-odds, where an error in a tiny probability shows as clearly as any other."""
 _PARITY_ROWS = 2000
+INT8_TOLERANCE = 0.005
+"""A model that would lose this much average precision in int8 stays in float32."""
+
+
+class Served(NamedTuple):
+    fitted: Fitted
+    scores: Floats
+    notes: tuple[str, ...] = ()
 
 
 class Reasons(NamedTuple):
@@ -43,13 +52,26 @@ def exported_scores(name: str, fitted: Fitted, link: Link, held_out: Matrix) -> 
     return np.asarray(Graph(graph, work=fitted.work()).run("score", held_out), np.float64)
 
 
-def export_reasons(name: str, fitted: Fitted, rows: Matrix) -> Reasons | None:
+def served_form(name: str, fitted: Fitted, link: Link, held_out: Matrix, labels: Floats) -> Served:
+    """The fastest form of a model that ranks the held-out rows as well, and its scores of them."""
+    scores = exported_scores(name, fitted, link, held_out)
+    if (fast := fitted.in_int8()) is None:
+        return Served(fitted, scores)
+    fast_scores = exported_scores(name, fast, link, held_out)
+    before, after = (average_precision_score(labels, each) for each in (scores, fast_scores))
+    figures = f"its held-out average precision is {after:.4f} in int8 and {before:.4f} in float32"
+    if before - after < INT8_TOLERANCE:
+        return Served(fast, fast_scores, (f"{name} runs in int8, which is faster: {figures}.",))
+    return Served(fitted, scores, (f"{name} stays in float32, which is slower: {figures}.",))
+
+
+def export_reasons(name: str, fitted: Fitted, rows: Matrix, typical: Matrix) -> Reasons | None:
     builder = GraphBuilder(rows.shape[1])
-    if (added := fitted.add_contributions(builder)) is None:
+    if (added := fitted.add_contributions(builder, typical)) is None:
         return None
     reasons = Reasons(builder.finish(contributions=added[0]), added[1])
     probes = _probes(fitted, rows)
-    totals = Graph(reasons.graph).run("contributions", probes).sum(axis=1) + reasons.base_score
+    totals = Graph(reasons.graph, work=fitted.work()).run("contributions", probes).sum(axis=1) + reasons.base_score
     if not np.allclose(totals, fitted.scores(probes), rtol=1e-4, atol=PARITY_TOLERANCE):
         raise ModelError(f"The reasons of {name} do not add up to its score, so no bundle was written.")
     return reasons

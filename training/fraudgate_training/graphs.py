@@ -19,7 +19,7 @@ class GraphBuilder:
     features = "features"
 
     def __init__(self, width: int) -> None:
-        self._width = width
+        self.width = width
         self._nodes: list[onnx.NodeProto] = []
         self._constants: list[onnx.TensorProto] = []
 
@@ -28,13 +28,16 @@ class GraphBuilder:
         self._constants.append(numpy_helper.from_array(np.asarray(value, dtype), name))
         return name
 
+    def integers(self, value: ArrayLike) -> str:
+        return self.constant(value, np.int64)
+
     def op(self, kind: str, *inputs: str, **attributes: Any) -> str:
         name = f"v{len(self._nodes)}"
         self._nodes.append(helper.make_node(kind, inputs, [name], **attributes))
         return name
 
     def row_sums(self, matrix: str) -> str:
-        return self.op("ReduceSum", matrix, self.constant([1], np.int64), keepdims=1)
+        return self.op("ReduceSum", matrix, self.integers([1]), keepdims=1)
 
     def embed(self, model: onnx.ModelProto, source: str) -> str:
         """Feed `source` to another model, and return its first output."""
@@ -51,10 +54,10 @@ class GraphBuilder:
         graph = helper.make_graph(
             nodes,
             "fraudgate",
-            [helper.make_tensor_value_info(self.features, FLOAT, ["rows", self._width])],
+            [helper.make_tensor_value_info(self.features, FLOAT, ["rows", self.width])],
             [
                 helper.make_tensor_value_info(
-                    name, FLOAT, ["rows", self._width] if name == "contributions" else ["rows"]
+                    name, FLOAT, ["rows", self.width] if name == "contributions" else ["rows"]
                 )
                 for name in outputs
             ],

@@ -3,7 +3,6 @@
 from pathlib import Path
 
 import numpy as np
-from sklearn.metrics import average_precision_score
 
 from fraudgate.arrays import Floats, Ints
 from fraudgate.errors import DataError
@@ -55,6 +54,8 @@ def _numbers_the_rows(column: Floats) -> str | None:
 
 
 def _gives_label_away(codes: Ints, labels: Floats, numbers: Floats | None) -> str | None:
+    from sklearn.metrics import average_precision_score  # Slow to load, and `evaluate` never gets here.
+
     rows, frauds = np.bincount(codes), np.bincount(codes, labels)
     usual = (rows - frauds).argmax()
     # The mark of a column that is filled in once a fraud is reported: one value for everyone else.

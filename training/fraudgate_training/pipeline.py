@@ -7,20 +7,20 @@ import numpy as np
 from scipy.special import expit
 from sklearn.metrics import average_precision_score, roc_auc_score
 
-from fraudgate.arrays import Floats, Matrix
+from fraudgate.arrays import Flags, Floats, Matrix
 from fraudgate.bundle import Bundle, checksum
 from fraudgate.errors import SettingsError
-from fraudgate.features import Encoder
+from fraudgate.features import CategoryTable, Encoder
 from fraudgate.manifest import ANOMALY_MODEL, FORMAT, Distribution, Manifest, ModelEntry, Provenance
 from fraudgate.models import Graph, Model
 from fraudgate_training import detectors, reference
 from fraudgate_training.calibration import Calibration, Link
-from fraudgate_training.dataset import Dataset, row_hashes
+from fraudgate_training.dataset import Dataset, sketch_hashes
 from fraudgate_training.detectors import ENSEMBLE
 from fraudgate_training.detectors.base import Detector, Fitted
 from fraudgate_training.detectors.ensemble import Mean
 from fraudgate_training.encoding import fit_encoding
-from fraudgate_training.export import export, export_reasons, exported_scores
+from fraudgate_training.export import export, export_reasons, served_form
 from fraudgate_training.splits import Split, split
 
 FAST_WORK = 1400
@@ -41,9 +41,10 @@ class Candidate:
     """Calibrated without the row's own label, so that figures from them are honest."""
     members: list[str] = field(default_factory=list)
     work: float = 0.0
+    notes: tuple[str, ...] = ()
 
     @property
-    def held_out(self) -> np.ndarray:
+    def held_out(self) -> Flags:
         return ~np.isnan(self.scores)
 
     @property
@@ -92,8 +93,10 @@ def train(
         for detector in due:
             on_step(f"Fitting {detector.name}, fold {number} of {len(folds.folds)}")
             candidate = candidates[detector.name]
-            candidate.fitted = detector.fit(matrix, fitting.labels, seed)
-            candidate.scores[fold.held_out] = exported_scores(detector.name, candidate.fitted, detector.link, held_out)
+            fitted = detector.fit(matrix, fitting.labels, seed)
+            candidate.fitted, candidate.scores[fold.held_out], candidate.notes = served_form(
+                detector.name, fitted, detector.link, held_out, dataset.labels[fold.held_out]
+            )
 
     categories, matrix = fit_encoding(dataset)
     for detector in chosen:
@@ -112,11 +115,29 @@ def train(
 
     on_step("Exporting and checking")
     served = dataset.matrix(Encoder(dataset.schema, categories)) if categories else matrix
+    default, clearly_better = _default(candidates, dataset.labels)
+    bundle = _bundle(dataset, served, categories, folds, candidates, default=default, seed=seed)
+    for name in candidates:
+        Model(bundle, name)  # Loads it as the service will, and checks its known answers.
+    return Training(bundle, dataset, folds, candidates, clearly_better)
+
+
+def _bundle(
+    dataset: Dataset,
+    served: Matrix,
+    categories: dict[str, CategoryTable],
+    folds: Split,
+    candidates: dict[str, Candidate],
+    *,
+    default: str,
+    seed: int,
+) -> Bundle:
     known = reference.known_inputs(served, dataset.labels)
     # Parity is hardest to keep on frauds, which a plain sample would hardly include.
     probes = served[np.r_[folds.folds[-1].held_out[:1500], dataset.labels.nonzero()[0][:500]]]
-    files, entries = _export(candidates, dataset.labels, probes, known)
-    default, clearly_better = _default(candidates, dataset.labels)
+    features = reference.feature_references(dataset, served)
+    typical = np.array([[feature.typical for feature in features]], np.float32)
+    files, entries = _export(candidates, dataset.labels, probes, known, typical)
     legitimate = dataset.labels == 0
     anomaly_scores, anomaly_shares = reference.anomaly_table(
         Graph(files[f"{ANOMALY_MODEL}.onnx"]).run("score", served)[legitimate].astype(np.float64)
@@ -126,7 +147,7 @@ def train(
         format=FORMAT,
         schema=dataset.schema,
         categories=categories,
-        features=reference.feature_references(dataset, served),
+        features=features,
         default_model=default,
         models=entries,
         anomaly_scores=anomaly_scores,
@@ -142,14 +163,11 @@ def train(
             seed=seed,
             period=None if times is None else (float(times.min()), float(times.max())),
             validation=folds.description,
-            row_sketch=np.unique(row_hashes(dataset.payments) >> np.uint64(16))[:_SKETCH_SIZE].tolist(),
+            row_sketch=sketch_hashes(dataset.payments)[:_SKETCH_SIZE].tolist(),
         ),
         checksums={name: checksum(content) for name, content in files.items()},
     )
-    bundle = Bundle.of(manifest, files)
-    for name in entries:
-        Model(bundle, name)  # Loads it as the service will, and checks its known answers.
-    return Training(bundle, dataset, folds, candidates, clearly_better)
+    return Bundle.of(manifest, files)
 
 
 def _calibrate(candidate: Candidate, dataset: Dataset) -> None:
@@ -164,22 +182,22 @@ def _calibrate(candidate: Candidate, dataset: Dataset) -> None:
 
 
 def _export(
-    candidates: dict[str, Candidate], labels: Floats, probes: Matrix, known: Matrix
+    candidates: dict[str, Candidate], labels: Floats, probes: Matrix, known: Matrix, typical: Matrix
 ) -> tuple[dict[str, bytes], dict[str, ModelEntry]]:
     files: dict[str, bytes] = {}
+    opened: dict[str, Graph] = {}
     entries = {}
 
     def inputs_of(candidate: Candidate, rows: Matrix) -> Matrix:
-        members = [Graph(files[f"{member}.onnx"]).run("log_odds", rows) for member in candidate.members]
+        members = [opened[member].run("log_odds", rows) for member in candidate.members]
         return np.stack(members, axis=1) if members else rows
 
     for name, candidate in candidates.items():
         rows = inputs_of(candidate, probes)
-        graph = files[f"{name}.onnx"] = export(
-            name, candidate.fitted, candidate.calibration, rows, gaps=not candidate.members
-        )
+        files[f"{name}.onnx"] = export(name, candidate.fitted, candidate.calibration, rows, gaps=not candidate.members)
+        opened[name] = Graph(files[f"{name}.onnx"], work=candidate.work)
         base_score = base_log_odds = None
-        if reasons := export_reasons(name, candidate.fitted, rows):
+        if reasons := export_reasons(name, candidate.fitted, rows, typical):
             files[f"{name}.reasons.onnx"], base_score = reasons
             base_log_odds = float(candidate.calibration.log_odds(np.array([base_score]))[0])
         truth, scores = labels[candidate.held_out], candidate.scores[candidate.held_out]
@@ -198,7 +216,7 @@ def _export(
             work=round(candidate.work, 1),
             metrics={metric: float(f"{value:.7g}") for metric, value in metrics.items()},
             scores=Distribution.of(candidate.calibration.probabilities(scores), reference.SCORE_EDGES),
-            known_log_odds=Graph(graph).run("log_odds", inputs_of(candidate, known)).tolist(),
+            known_log_odds=opened[name].run("log_odds", inputs_of(candidate, known)).tolist(),
         )
     return files, entries
 

@@ -7,6 +7,7 @@ import numpy as np
 from fraudgate import values
 from fraudgate.arrays import Flags, Floats, Matrix
 from fraudgate.features import features_of
+from fraudgate.history.recipe import DAY
 from fraudgate.manifest import QUANTILE_LEVELS, Distribution, FeatureReference
 from fraudgate_training.dataset import Dataset
 
@@ -71,7 +72,7 @@ def example(dataset: Dataset, rows: Flags) -> dict[str, Any]:
         elif field.kind == "currency" and schema.currency:
             request[field.name] = schema.currency.code
     if payments.times is not None:
-        day = np.quantile(payments.times, 0.999) // 86_400 * 86_400
-        moment = values.iso(day + _quantiles(payments.times[rows] % 86_400 // 1, [0.5])[0])
+        day = np.quantile(payments.times, 0.999) // DAY * DAY
+        moment = values.iso(day + _quantiles(payments.times[rows] % DAY // 1, [0.5])[0])
         request |= zip(schema.time, moment.split("T") if len(schema.time) > 1 else [moment], strict=True)
     return request

@@ -18,6 +18,7 @@ from fraudgate import values
 from fraudgate.arrays import Floats, Ints
 from fraudgate.errors import DataError
 from fraudgate.files.writer import writing
+from fraudgate.history.recipe import DAY
 
 SCHEMA = """\
 label = "is_fraud"
@@ -48,7 +49,6 @@ _PRICE_LEVELS = np.array([0.9, 0.7, 1.1, 1.5, 0.5, 3.0, 2.5, 0.5, 0.9])
 _CATEGORY_SHARES = np.array([0.24, 0.2, 0.12, 0.12, 0.08, 0.06, 0.07, 0.06, 0.05])
 CHANNELS = ("in_store", "online", "app")
 IN_STORE, ONLINE, APP = range(3)
-_DAY = 86_400
 _FAVOURITES = 10
 
 
@@ -87,7 +87,7 @@ class _World:
         """For each payment of some bursts of fraud: which burst, and when that began."""
         count = self.random.poisson(per_card_day * self.cards * max(self.days - first_day, 0))
         episode = np.repeat(np.arange(count), self.random.integers(*sizes, count))
-        return episode, (first_day + self.random.random(count) * (self.days - first_day))[episode] * _DAY
+        return episode, (first_day + self.random.random(count) * (self.days - first_day))[episode] * DAY
 
     def ordinary(self) -> pl.DataFrame:
         random = self.random
@@ -99,7 +99,7 @@ class _World:
             favourites[cards, random.integers(_FAVOURITES, size=size)],
             random.choice(self.merchants, size, p=self.popularity),
         )
-        seconds = random.integers(self.days, size=size) * _DAY + random.normal(14 * 3600, 4 * 3600, size) % _DAY
+        seconds = random.integers(self.days, size=size) * DAY + random.normal(14 * 3600, 4 * 3600, size) % DAY
         amounts = self.usual_amount[cards] * _PRICE_LEVELS[self.category[merchants]] * random.lognormal(0, 0.5, size)
         remote = self.category[merchants] >= CATEGORIES.index("travel")
         draw = random.random(size)
@@ -134,9 +134,9 @@ class _World:
     def with_bad_merchants(self, ordinary: pl.DataFrame) -> pl.DataFrame:
         random = self.random
         turns_bad = random.random(self.merchants) < 1.5e-4 * self.days
-        since = np.where(turns_bad, random.random(self.merchants) * self.days * _DAY, np.inf)
+        since = np.where(turns_bad, random.random(self.merchants) * self.days * DAY, np.inf)
         age = ordinary["second"].to_numpy() - since[ordinary["merchant"].to_numpy()]
-        bad = (age >= 0) & (age < 21 * _DAY) & (random.random(len(age)) < 0.95)
+        bad = (age >= 0) & (age < 21 * DAY) & (random.random(len(age)) < 0.95)
         return ordinary.with_columns(pattern=pl.when(pl.Series(bad)).then(pl.lit("bad_merchant")).otherwise("pattern"))
 
     def new_pattern(self, first_day: int) -> pl.DataFrame:
@@ -171,7 +171,7 @@ def simulate(
     parts = [world.with_bad_merchants(world.ordinary()), world.takeovers(), world.card_testing()]
     if new_pattern_day is not None:
         parts.append(world.new_pattern(new_pattern_day))
-    made = pl.concat(parts).filter(pl.col("second") < days * _DAY).sort("second", maintain_order=True)
+    made = pl.concat(parts).filter(pl.col("second") < days * DAY).sort("second", maintain_order=True)
     return made.select(
         transaction_id=pl.format("t{}", pl.int_range(1, pl.len() + 1)),
         time=pl.from_epoch(pl.col("second") + first_second).dt.strftime("%Y-%m-%dT%H:%M:%SZ"),

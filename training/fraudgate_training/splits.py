@@ -7,6 +7,7 @@ from sklearn.model_selection import StratifiedKFold
 
 from fraudgate.arrays import Ints
 from fraudgate.errors import DataError
+from fraudgate.history.recipe import DAY
 from fraudgate_training.dataset import Dataset
 
 FOLDS = 5
@@ -73,5 +74,5 @@ def _by_time(dataset: Dataset) -> Split:
         Fold((times < start - gap).nonzero()[0], ((times >= start) & (times < end)).nonzero()[0])
         for start, end in zip(starts, [*starts[1:], np.inf], strict=True)
     ]
-    wait = f"a gap of {gap / 86_400:g} days for labels" if gap else "no gap for labels, as the period is short"
+    wait = f"a gap of {gap / DAY:g} days for labels" if gap else "no gap for labels, as the period is short"
     return Split(folds, f"the later half in {len(folds)} blocks, each fitted on earlier rows, with {wait}")

@@ -8,12 +8,12 @@ from fraudgate_training.detectors.base import Detector
 
 ENSEMBLE = "ensemble"
 _CLASSES = {"xgboost": "XGBoost", "extra_trees": "ExtraTrees", "gaussian": "Gaussian", "cnn": "CNN", "dqn": "DQN"}
-_NEED_TENSORFLOW = ("cnn", "dqn")
+NEED_TENSORFLOW = ("cnn", "dqn")
 NAMES = (*_CLASSES, ENSEMBLE)
 
 
 def installed() -> list[str]:
-    return [name for name in NAMES if name not in _NEED_TENSORFLOW or find_spec("tensorflow")]
+    return [name for name in NAMES if name not in NEED_TENSORFLOW or find_spec("tensorflow")]
 
 
 def create(name: str) -> Detector:

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 import numpy as np
-from imblearn.under_sampling import RandomUnderSampler
 
 from fraudgate.arrays import Floats, Ints, Matrix
 from fraudgate_training.calibration import Link
@@ -30,11 +29,15 @@ class Fitted(ABC):
     def work(self) -> float:
         """Roughly the tree nodes that one row visits, or an equal amount of arithmetic."""
 
-    def add_contributions(self, graph: GraphBuilder) -> tuple[str, float] | None:
+    def add_contributions(self, graph: GraphBuilder, typical: Matrix) -> tuple[str, float] | None:
         """Add each feature's part of the raw score, and give the base that the parts are added to.
 
-        A model without this is explained by occlusion.
+        `typical` is one row of legitimate medians. A model without this is explained by occlusion.
         """
+        return None
+
+    def in_int8(self) -> "Fitted | None":
+        """A faster model with nearly the same scores, if there is one."""
         return None
 
     def boundaries(self) -> tuple[Ints, Matrix]:
@@ -56,17 +59,18 @@ class Detector(ABC):
     most_legitimate: int | None = None
 
     def fit(self, matrix: Matrix, labels: Floats, seed: int) -> Fitted:
-        frauds = int(labels.sum())
+        return self._fit(*self.undersampled(matrix, labels, seed), seed)
+
+    def undersampled(self, matrix: Matrix, labels: Floats, seed: int) -> tuple[Matrix, Floats]:
+        """The rows that imbalanced-learn's `RandomUnderSampler` would pick, as the comparison paper did."""
+        legitimate, frauds = ((labels == label).nonzero()[0] for label in (0, 1))
         wanted = min(
-            len(labels) - frauds,
-            self.most_legitimate or len(labels),
-            round(frauds * (self.legitimate_per_fraud or len(labels))) or len(labels),
+            self.most_legitimate or len(labels), round(len(frauds) * (self.legitimate_per_fraud or 0)) or len(labels)
         )
-        if wanted < len(labels) - frauds:
-            sampler = RandomUnderSampler(sampling_strategy={0: wanted}, random_state=seed)
-            sampler.fit_resample(np.zeros((len(labels), 1)), labels.astype(np.int64))
-            matrix, labels = matrix[sampler.sample_indices_], labels[sampler.sample_indices_]
-        return self._fit(matrix, labels, seed)
+        if wanted >= len(legitimate):
+            return matrix, labels
+        rows = np.r_[np.random.RandomState(seed).choice(legitimate, wanted, replace=False), frauds]
+        return matrix[rows], labels[rows]
 
     @abstractmethod
     def _fit(self, matrix: Matrix, labels: Floats, seed: int) -> Fitted: ...

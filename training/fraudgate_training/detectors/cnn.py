@@ -8,6 +8,7 @@ from sklearn.model_selection import train_test_split
 
 from fraudgate.arrays import Floats, Matrix
 from fraudgate_training.detectors.base import Detector
+from fraudgate_training.detectors.cnn_int8 import Int8CNN
 from fraudgate_training.detectors.networks import FittedNetwork, keras, seed_networks
 from fraudgate_training.detectors.scaling import Scaler, most_telling
 
@@ -15,6 +16,8 @@ WIDTH = 30
 """What the layers need: two kernels of 8, a pool of 8 and a kernel of 2. Narrower inputs are padded, and
 of wider ones the most telling are taken, since time to fit and to score grows with every column."""
 _MOST_FLAGS = 4
+_POOL = 8
+_EPSILON = 1e-3
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,7 +34,7 @@ class CNN(Detector):
     """Without one, the weight penalty alone would keep the loss falling to the last epoch."""
     standardise: bool = True
 
-    def _fit(self, matrix: Matrix, labels: Floats, seed: int) -> FittedNetwork:
+    def _fit(self, matrix: Matrix, labels: Floats, seed: int) -> "FittedCNN":
         seed_networks(seed)
         flags = len(Scaler.fit(matrix, most_flags=_MOST_FLAGS).flagged)
         scaler = Scaler.fit(matrix, most_telling(matrix, labels, WIDTH - flags), most_flags=flags)
@@ -55,11 +58,19 @@ class CNN(Detector):
             ],
             verbose=0,
         )
-        fitted = FittedNetwork(network, scaler)
+        fitted = FittedCNN(network, scaler)
         fitted.learning_curves = {
             "training": history.history["loss"],
             "validation": history.history["val_loss"],
         }
+        return fitted
+
+
+class FittedCNN(FittedNetwork):
+    def in_int8(self) -> Int8CNN:
+        weights = self.network.get_weights()
+        fitted = Int8CNN(weights, self.scaler, width=WIDTH, pool=_POOL, epsilon=_EPSILON, work=self.work())
+        fitted.learning_curves = self.learning_curves
         return fitted
 
 
@@ -73,9 +84,9 @@ def _network(width: int) -> Any:
             layers.ZeroPadding1D((0, WIDTH - width)),
             layers.Conv1D(512, 8, activation="relu", **shared),
             layers.Dropout(0.1),
-            layers.BatchNormalization(),
+            layers.BatchNormalization(epsilon=_EPSILON),
             layers.Conv1D(256, 8, activation="relu", **shared),
-            layers.MaxPooling1D(8),
+            layers.MaxPooling1D(_POOL),
             layers.Dropout(0.4),
             layers.Conv1D(256, 2, activation="relu", **shared),
             layers.Flatten(),

@@ -16,8 +16,10 @@ import numpy as np
 from fraudgate.arrays import Flags, Floats, Ints, Matrix
 from fraudgate.costs import Costs
 from fraudgate_training.detectors.base import Detector
+from fraudgate_training.detectors.dense import DenseLayers
 from fraudgate_training.detectors.networks import FittedNetwork, keras, seed_networks, tf
 from fraudgate_training.detectors.scaling import Scaler
+from fraudgate_training.graphs import GraphBuilder
 
 FRAUDS_PER_BATCH, OTHERS_PER_BATCH = 32, 224
 _MOST_FLAGS = 8
@@ -110,3 +112,14 @@ class FittedDQN(FittedNetwork):
         super().__init__(keras.Sequential([keras.layers.Input((scaler.width,)), *values.layers, advantage]), scaler)
         advantage.set_weights([np.array([[0.5], [-0.5]], np.float32)])
         self.knowledge = Knowledge(scaler, values.get_weights())
+
+    def add_contributions(self, graph: GraphBuilder, typical: Matrix) -> tuple[str, float]:
+        """One pass forward and one back, by the rule in `dense`."""
+        first, bias, *hidden, last, last_bias, advantage = self.network.get_weights()
+        layers = DenseLayers([*hidden, last @ advantage, last_bias @ advantage])
+        inputs, usual_inputs = graph.op("Asinh", self.scaler.add_to(graph)), np.arcsinh(self.scaler.transform(typical))
+        values = layers.add_values(graph, graph.op("Gemm", inputs, graph.constant(first), graph.constant(bias)))
+        usual = layers.values(usual_inputs @ first + bias)
+        slopes = graph.op("MatMul", layers.add_slopes(graph, values, usual), graph.constant(first.T))
+        parts = graph.op("Mul", slopes, graph.op("Sub", inputs, graph.constant(usual_inputs)))
+        return self.scaler.by_feature(graph, parts), float(usual[-1][0, 0])

@@ -31,12 +31,12 @@ class Gaussian(Detector):
         covariance = np.eye(scaler.width)
         if self.full_covariance:
             covariance = np.cov(scaler.transform(legitimate), rowvar=False) + 1e-6 * covariance
-        return FittedGaussian(scaler, np.linalg.inv(covariance).astype(np.float64), matrix.shape[1])
+        return FittedGaussian(scaler, np.linalg.inv(covariance).astype(np.float64))
 
 
 class FittedGaussian(Fitted):
-    def __init__(self, scaler: Scaler, precision: Floats, width: int) -> None:
-        self._scaler, self._precision, self._width = scaler, precision, width
+    def __init__(self, scaler: Scaler, precision: Floats) -> None:
+        self._scaler, self._precision = scaler, precision
 
     def scores(self, matrix: Matrix) -> Floats:
         scaled = self._scaler.transform(matrix).astype(np.float64)
@@ -54,10 +54,9 @@ class FittedGaussian(Fitted):
     def add_score(self, graph: GraphBuilder) -> str:
         return graph.op("Cast", graph.row_sums(self._add_terms(graph)), to=FLOAT)
 
-    def add_contributions(self, graph: GraphBuilder) -> tuple[str, float]:
+    def add_contributions(self, graph: GraphBuilder, typical: Matrix) -> tuple[str, float]:
         """Each feature's own term of the distance."""
-        placed = graph.constant(np.eye(self._width)[self._scaler.columns], np.float64)
-        return graph.op("Cast", graph.op("MatMul", self._add_terms(graph), placed), to=FLOAT), 0.0
+        return self._scaler.by_feature(graph, graph.op("Cast", self._add_terms(graph), to=FLOAT)), 0.0
 
     def work(self) -> float:
         return float(self._scaler.width)

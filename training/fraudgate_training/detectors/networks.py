@@ -1,12 +1,13 @@
 """What the Keras models share: a quiet, repeatable TensorFlow, and the way into ONNX."""
 
+# ruff: noqa: E402
 import logging
-import os
 from functools import cached_property
 from typing import Any
 
-os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-os.environ["KERAS_BACKEND"] = "tensorflow"
+from fraudgate_training.detectors.startup import load_tensorflow
+
+load_tensorflow()
 
 import keras
 import numpy as np

@@ -46,14 +46,18 @@ class Scaler:
         return np.hstack([np.nan_to_num(scaled), np.isnan(matrix[:, self.flagged])], dtype=np.float32)
 
     def add_to(self, graph: GraphBuilder) -> str:
-        chosen = graph.op("Gather", graph.features, graph.constant(self.columns, np.int64), axis=1)
+        chosen = graph.op("Gather", graph.features, graph.integers(self.columns), axis=1)
         filled = graph.op("Where", graph.op("IsNaN", chosen), graph.constant(self.means), chosen)
         scaled = graph.op("Mul", graph.op("Sub", filled, graph.constant(self.means)), graph.constant(self.scales))
         scaled = graph.op("Clip", scaled, graph.constant(-LIMIT), graph.constant(LIMIT))
         if not len(self.flagged):
             return scaled
-        flagged = graph.op("Gather", graph.features, graph.constant(self.flagged, np.int64), axis=1)
+        flagged = graph.op("Gather", graph.features, graph.integers(self.flagged), axis=1)
         return graph.op("Concat", scaled, graph.op("Cast", graph.op("IsNaN", flagged), to=FLOAT), axis=1)
+
+    def by_feature(self, graph: GraphBuilder, parts: str) -> str:
+        """From a part for each scaled column to one for each feature: its value's and its flag's together."""
+        return graph.op("MatMul", parts, graph.constant(np.eye(graph.width)[np.r_[self.columns, self.flagged]]))
 
 
 def most_telling(matrix: Matrix, labels: Floats, count: int) -> Ints:

@@ -79,9 +79,28 @@ class FittedTrees(Fitted):
         return self._convert()
 
     def add_score(self, graph: GraphBuilder) -> str:
-        return graph.op("TreeEnsembleRegressor", graph.features, domain="ai.onnx.ml", n_targets=1, **self._ensemble)
+        signed = graph.op("Concat", graph.features, graph.op("Neg", graph.features), axis=1)
+        return graph.op("TreeEnsembleRegressor", signed, domain="ai.onnx.ml", n_targets=1, **self._turned())
 
-    def add_contributions(self, graph: GraphBuilder) -> tuple[str, float]:
+    def _turned(self) -> dict[str, Any]:
+        """The same trees, in which a missing value fails every split. One that it passed is asked of `-feature`.
+
+        ONNX Runtime then has no gaps to look for. It also keeps each false child next to its split in memory, and
+        a feature that was never missing sends a gap the way that most rows go.
+        """
+        nodes = {name: list(values) for name, values in self._ensemble.items()}
+        yes, no, values = nodes["nodes_truenodeids"], nodes["nodes_falsenodeids"], nodes["nodes_values"]
+        for at, mode in enumerate(nodes["nodes_modes"]):
+            # Infinity has no next value, and that of 0 is one which a CPU can be set to ignore.
+            if mode != b"LEAF" and nodes["nodes_missing_value_tracks_true"][at] and 1e-30 < abs(values[at]) < 1e30:
+                towards = {b"BRANCH_LT": np.inf, b"BRANCH_LEQ": -np.inf}[mode]
+                values[at] = float(np.nextafter(np.float32(-values[at]), np.float32(towards)))
+                yes[at], no[at] = no[at], yes[at]
+                nodes["nodes_featureids"][at] += self.width
+                nodes["nodes_missing_value_tracks_true"][at] = 0
+        return nodes
+
+    def add_contributions(self, graph: GraphBuilder, typical: Matrix) -> tuple[str, float]:
         """The same trees with one output per feature, so that reasons cost one more walk and no more."""
         forest, nothing = self._forest, np.zeros(self.width)
         entries = [

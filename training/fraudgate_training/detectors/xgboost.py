@@ -26,6 +26,7 @@ PARAMETERS = {
     # With rare frauds the first leaves have almost no curvature, and would take huge steps.
     "max_delta_step": 1,
 }
+_CROWD = 4000
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,7 +38,24 @@ class XGBoost(Detector):
     """As for `xgboost.XGBClassifier`."""
 
     def _fit(self, matrix: Matrix, labels: Floats, seed: int) -> "FittedXGBoost":
-        return FittedXGBoost(xgboost.XGBClassifier(random_state=seed, **self.parameters).fit(matrix, labels))
+        model = xgboost.XGBClassifier(random_state=seed, **self.parameters).fit(matrix, labels)
+        _send_unmet_gaps_with_the_crowd(model.get_booster(), matrix)
+        return FittedXGBoost(model)
+
+
+def _send_unmet_gaps_with_the_crowd(booster: xgboost.Booster, matrix: Matrix) -> None:
+    """As scikit-learn does for a feature that was never missing. XGBoost would send them all to the right."""
+    saved, complete = json.loads(booster.save_raw("json")), np.isnan(matrix).sum(axis=0) == 0
+    sample = xgboost.DMatrix(matrix[:: len(matrix) // _CROWD + 1])
+    leaves = booster.predict(sample, pred_leaf=True).reshape(sample.num_row(), -1).astype(np.int64)
+    for tree, reached in zip(saved["learner"]["gradient_booster"]["model"]["trees"], leaves.T, strict=True):
+        rows = np.bincount(reached, minlength=len(tree["left_children"])).tolist()
+        for node in reversed(range(len(rows))):
+            if (left := tree["left_children"][node]) >= 0:
+                rows[node] = rows[left] + rows[tree["right_children"][node]]
+                if complete[tree["split_indices"][node]]:
+                    tree["default_left"][node] = int(2 * rows[left] > rows[node])
+    booster.load_model(bytearray(json.dumps(saved).encode()))
 
 
 class FittedXGBoost(FittedTrees):

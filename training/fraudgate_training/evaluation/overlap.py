@@ -8,25 +8,19 @@ nothing about any one payment, and gives away a file of a dozen training rows.
 from pathlib import Path
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy.stats import binom
 
 from fraudgate.bundle import Bundle
 from fraudgate.payments import Payments
-from fraudgate_training.dataset import row_hashes
+from fraudgate_training.dataset import sketch_hashes
 
 ROW_BITMAP = "training_rows.bin"
 _ROWS_PER_BYTE = 4
 _BY_CHANCE = 1e-4
 
 
-def _hashes(payments: Payments) -> NDArray[np.uint64]:
-    """Cut as in the manifest's sketch."""
-    return np.unique(row_hashes(payments) >> np.uint64(16))
-
-
 def row_bitmap(payments: Payments) -> bytes:
-    hashes = _hashes(payments)
+    hashes = sketch_hashes(payments)
     bits = np.zeros(8 * (len(hashes) // _ROWS_PER_BYTE + 1), np.bool_)
     bits[hashes % np.uint64(len(bits))] = True
     return np.packbits(bits).tobytes()
@@ -34,7 +28,7 @@ def row_bitmap(payments: Payments) -> bytes:
 
 def trained_on_share(bundle: Bundle, payments: Payments) -> float:
     """About what share of the distinct payments were training rows; 0 without good evidence of any."""
-    hashes, path = _hashes(payments), Path(bundle.origin) / ROW_BITMAP
+    hashes, path = sketch_hashes(payments), Path(bundle.origin) / ROW_BITMAP
     if path.is_file() and len(bits := np.unpackbits(np.fromfile(path, np.uint8))):
         hits, chance = int(bits[hashes % np.uint64(len(bits))].sum()), bits.mean()
         if binom.sf(hits - 1, len(hashes), chance) < _BY_CHANCE:

@@ -11,6 +11,7 @@ from scipy.stats import beta
 
 from fraudgate.arrays import Flags, Floats, Ints, Matrix
 from fraudgate.costs import APPROVE, REVIEW, Costs
+from fraudgate.history.recipe import DAY
 from fraudgate.models import Model
 from fraudgate_training.dataset import Dataset
 from fraudgate_training.evaluation.metrics import (
@@ -178,7 +179,7 @@ def _card_precision(dataset: Dataset, rows: Flags, scores: Floats, k: int) -> Ca
         cards = np.unique(cards * len(values) + codes, return_inverse=True)[1] if cards.any() else codes
     if not rows.any():
         return None
-    labels, days = dataset.labels[rows], (payments.times[rows] // 86_400).astype(np.int64)
+    labels, days = dataset.labels[rows], (payments.times[rows] // DAY).astype(np.int64)
     found = card_precision(labels, {"model": scores[rows], "perfect": labels}, cards[rows], days, k)
     return CardPrecision(k, found["model"], max(found.values()))
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 from scipy.special import expit
@@ -19,7 +19,9 @@ from fraudgate.files.table import Table
 from fraudgate.models import Graph, Model
 from fraudgate_training.dataset import Dataset, drawn_labels, rows_to_fit
 from fraudgate_training.evaluation.overlap import trained_on_share
-from fraudgate_training.pipeline import Training
+
+if TYPE_CHECKING:
+    from fraudgate_training.pipeline import Training  # It loads libraries that `evaluate` has no use for.
 
 _CHUNK_ROWS = 8192
 
@@ -41,7 +43,7 @@ class Sample:
         return ~np.isnan(self.probabilities[model])
 
     @classmethod
-    def of_training(cls, training: Training, tuned_on: Ints | None = None) -> Self:
+    def of_training(cls, training: "Training", tuned_on: Ints | None = None) -> Self:
         """Held-out rows, less any that helped to choose parameters."""
         probabilities = {name: candidate.probabilities for name, candidate in training.candidates.items()}
         source = f"Held-out predictions from training, by {training.split.description}."

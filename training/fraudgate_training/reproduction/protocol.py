@@ -5,7 +5,6 @@ from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
-from imblearn.under_sampling import RandomUnderSampler
 from scipy.special import expit
 from sklearn.model_selection import StratifiedShuffleSplit
 from sklearn.preprocessing import StandardScaler
@@ -85,12 +84,7 @@ class HoldOut:
     @cached_property
     def undersampled(self) -> tuple[Matrix, Floats]:
         """The training rows that a recipe's detector picks for itself."""
-        matrix, labels = self.training
-        wanted = int(min(LEGITIMATE_PER_FRAUD * labels.sum(), (1 - labels).sum()))
-        matrix, labels = RandomUnderSampler(sampling_strategy={0: wanted}, random_state=SEED).fit_resample(
-            matrix, labels
-        )
-        return matrix, labels
+        return recipe("xgboost").undersampled(*self.training, SEED)
 
     @property
     def test_matrix(self) -> Matrix:

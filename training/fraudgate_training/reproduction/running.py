@@ -25,7 +25,6 @@ PARTS = {
     "dqn": "dqn.run",
 }
 """Each is imported only when it runs, since some need TensorFlow."""
-_NEED_TENSORFLOW = ("cnn", "dqn")
 _ULB_COUNTS = (284_807, 492)
 
 
@@ -48,7 +47,7 @@ def choose(names: Sequence[str], out: Path, balanced_data: Path | None) -> list[
 
 
 def _unavailable() -> Sequence[str]:
-    return () if "cnn" in detectors.installed() else _NEED_TENSORFLOW
+    return [name for name in detectors.NEED_TENSORFLOW if name not in detectors.installed()]
 
 
 def cautions(study: Study) -> list[str]:
