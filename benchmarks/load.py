@@ -9,6 +9,7 @@ import random
 import time
 from collections import Counter
 from dataclasses import dataclass, field
+from itertools import cycle
 
 import numpy as np
 import uvloop
@@ -78,7 +79,8 @@ class _Connection(asyncio.Protocol):
 
 
 def drive(port, requests, seconds, *, connections=32, rate=None):
-    """With `rate`, a request that finds no free connection counts as the status "unsent"."""
+    """With `rate`, a request that finds no free connection counts as the status "unsent". `port` may be a list."""
+    ports = cycle(port if isinstance(port, list) else [port])
 
     async def run():
         loop, load, free = asyncio.get_running_loop(), Load(), []
@@ -92,7 +94,7 @@ def drive(port, requests, seconds, *, connections=32, rate=None):
         def make():
             return _Connection(load, free.append if rate else send_next)
 
-        pool = [(await loop.create_connection(make, "127.0.0.1", port))[1] for _ in range(connections)]
+        pool = [(await loop.create_connection(make, "127.0.0.1", next(ports)))[1] for _ in range(connections)]
         await asyncio.sleep(0.3 if rate else 0)  # The server has yet to accept those connections.
         started = time.perf_counter()
         for connection in pool:
@@ -100,6 +102,7 @@ def drive(port, requests, seconds, *, connections=32, rate=None):
         for number in range(int(seconds * (rate or 0))):
             while (planned := started + number / rate) > time.perf_counter():
                 await asyncio.sleep(0)
+                os.sched_yield()  # PostgreSQL may share this core.
             if number % 16 == 0:
                 await asyncio.sleep(0)
             if free:
