@@ -96,9 +96,8 @@ class LoadTest:
     def _show_progress(self) -> None:
         while True:
             gevent.sleep(_PROGRESS_SECONDS)
-            print(
-                f"  {len(self._run.latencies_ms):,} of {self._run.planned:,}, {self._run.errors:,} errors", flush=True
-            )
+            run, memory = self._run, f"; {self._service.memory()}" if self._service else ""
+            print(f"  {len(run.latencies_ms):,} of {run.planned:,}, {run.errors:,} errors{memory}", flush=True)
 
     def send_next(self, caller: Caller) -> None:
         run, planned = self._run, self._due.get()
