@@ -115,3 +115,21 @@ def test_a_command_that_is_stopped_leaves_nothing_behind(stop, ulb_examples, tmp
         assert "Traceback" not in process.communicate()[1]
     assert process.returncode == 128 + stop
     assert not list((tmp_path / "out").iterdir())
+
+
+def test_being_stopped_inside_a_query_is_no_crash():
+    script = """if True:
+        import os, signal, threading, duckdb
+        from fraudgate.cli import app, main
+
+        @app.command()
+        def query():
+            connection = duckdb.connect()
+            connection.execute("SET enable_progress_bar = false; SET threads = 1")
+            threading.Timer(0.3, os.kill, [os.getpid(), signal.SIGTERM]).start()
+            connection.execute("SELECT sum(hash(range)) FROM range(10000000000)")
+
+        main()
+    """
+    done = subprocess.run([sys.executable, "-c", script, "query"], capture_output=True, text=True, timeout=120)
+    assert (done.returncode, done.stderr) == (128 + signal.SIGTERM, "")

@@ -38,11 +38,21 @@ def _before_any_command(
 
 
 def main() -> None:
-    # Leaving as Ctrl-C does removes a half-written file. `serve` sets its own handler once it listens.
-    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    stopped_by: list[int] = []
+
+    def stop(number: int, _frame: object) -> None:
+        """Unwinding removes a half-written file. `serve` sets its own handlers once it listens."""
+        stopped_by.append(number)
+        sys.exit(128 + number)
+
+    for number in (signal.SIGINT, signal.SIGTERM):
+        if signal.getsignal(number) is not signal.SIG_IGN:  # A script's background job is spared Ctrl-C.
+            signal.signal(number, stop)
     try:
         app()
     except Exception as error:
+        if stopped_by:  # A library that is stopped in native code, such as DuckDB, raises an error of its own.
+            sys.exit(128 + stopped_by[0])
         if message := message_for(error):
             sys.exit(f"Error: {message}")
         raise
