@@ -304,6 +304,7 @@ def test_sqlite_files_are_private_and_a_lost_key_is_not_replaced(tmp_path):
 def test_sqlite_finds_every_id_before_during_and_after_indexing(plain, monkeypatch):
     monkeypatch.setattr(id_index, "LONGEST_TAIL", 50)
     monkeypatch.setattr(id_index, "_ROWS_PER_SLICE", 20)
+    monkeypatch.setattr(id_index, "_ROWS_PER_READ", 15)
     monkeypatch.setattr(id_index, "crc32", lambda text: sum(text) % 7)  # Most ids now collide.
     with Ledger("fraudgate.db") as ledger, Ledger("fraudgate.db") as other:
         gate, sent = Gate(Scorer.load(plain / "bundle"), ledger), []

@@ -6,24 +6,30 @@ the `payment_ids` table in sorted bulk, in the background. Both are caches of `p
 snapshot as it, and they only give candidates: the row itself says whether the id is there.
 """
 
+import mmap
 import time
+from array import array
 from collections.abc import Iterator, Sequence
 from zlib import crc32
 
 import msgspec
 import numpy as np
 
+from fraudgate.arrays import Ints
 from fraudgate.ledger.database import Connection
 
 LONGEST_TAIL = 100_000
 """How many payments wait in memory before they are indexed."""
+_ROWS_PER_READ = 4000
 _ROWS_PER_SLICE = 1000
 _CLAIM_SECONDS = 30
 _OFFSET_BITS = 20
+_LAST_MARK = (1 << 22) - 1
 
 # Rows come back as one JSON value, since the sqlite3 module gives up Python's lock for every row.
-_TAIL = "SELECT json_group_object(id, seq) FROM payments INDEXED BY payments_in_order WHERE seq > MAX(?, through)"
-_LOOKUP = f"""SELECT through, ({_TAIL}),
+_LOOKUP = """SELECT through,
+    (SELECT json_group_object(id, seq) FROM (
+        SELECT id, seq FROM payments INDEXED BY payments_in_order WHERE seq > MAX(?, through) ORDER BY seq LIMIT ?)),
     (SELECT json_group_array(seq) FROM json_each(?) JOIN payment_ids ON hash = value) FROM id_progress"""
 _ADD = f"""INSERT OR IGNORE INTO payment_ids
     SELECT value >> {_OFFSET_BITS}, ? + (value & {(1 << _OFFSET_BITS) - 1}) FROM json_each(?)"""
@@ -33,12 +39,47 @@ def _json(values: object) -> str:
     return msgspec.json.encode(values).decode()
 
 
+class _Tail:
+    """The latest payments' hashes and numbers, in 12 bytes each. A table of marks spares most new ids a search."""
+
+    def __init__(self) -> None:
+        self._hashes, self._seqs = array("I"), array("q")
+        self._marks = mmap.mmap(-1, _LAST_MARK + 1, mmap.MAP_PRIVATE)
+
+    def add(self, seqs: dict[str, int]) -> None:
+        hashes, marks = [crc32(each.encode()) for each in seqs], self._marks
+        self._hashes.extend(hashes)
+        self._seqs.extend(seqs.values())
+        for each in hashes:
+            marks[each & _LAST_MARK] = 1
+
+    def find(self, hashes: list[int]) -> list[int]:
+        marks = self._marks
+        if not (marked := [each for each in hashes if marks[each & _LAST_MARK]]):
+            return []
+        rows = np.isin(self._hashes, np.array(marked, np.uint32), kind="sort")
+        found: list[int] = np.asarray(self._seqs)[rows].tolist()
+        return found
+
+    def between(self, after: int, last: int) -> tuple[Ints, Ints]:
+        seqs = np.asarray(self._seqs)
+        rows = (seqs > after) & (seqs <= last)
+        return np.asarray(self._hashes)[rows].astype(np.int64), seqs[rows]
+
+    def keep(self, after: int, last: int) -> None:
+        hashes, seqs = self.between(after, last)
+        self._hashes, self._seqs = array("I", hashes.astype(np.uint32).tobytes()), array("q", seqs.tobytes())
+        marks = np.frombuffer(self._marks, np.uint8)
+        marks[:] = 0
+        marks[hashes & _LAST_MARK] = 1
+
+
 class IdIndex:
     """One for each connection."""
 
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
-        self._tail: dict[str, int] = {}
+        self._tail = _Tail()
         self._through = 0
         self.seen = 0
         """The last payment read. A rollback must put it back, as the numbers after it will be used again."""
@@ -49,40 +90,45 @@ class IdIndex:
 
     def candidates(self, ids: Sequence[str]) -> list[int]:
         """Sequence numbers that include those of all of `ids` that are recorded."""
-        hashes = _json([crc32(each.encode()) for each in ids])
-        ((through, tail, indexed),) = self._connection.execute(_LOOKUP, [self.seen, hashes])
+        hashes = [crc32(each.encode()) for each in ids]
+        while (indexed := self._read(hashes)) is None:
+            self._catch_up()
+        return list({*indexed, *self._tail.find(hashes)})
+
+    def _read(self, hashes: list[int]) -> list[int] | None:
+        """Read more of the tail. If that was the rest, return what the index had for `hashes` at the same moment."""
+        ((through, tail, indexed),) = self._connection.execute(_LOOKUP, [self.seen, _ROWS_PER_READ, _json(hashes)])
         if through > self._through:
-            self._through, self._tail = through, {each: seq for each, seq in self._tail.items() if seq > through}
+            self._through = through
+            if self.seen:
+                self._tail.keep(through, self.seen)
         if added := msgspec.json.decode(tail):
-            self._tail |= added
+            self._tail.add(added)
             self.seen = max(added.values())
-        return list({*msgspec.json.decode(indexed), *filter(None, map(self._tail.get, ids))})
+        return msgspec.json.decode(indexed) if len(added) < _ROWS_PER_READ else None
+
+    def _catch_up(self) -> None:
+        while self._read([]) is None:
+            pass
 
     def merge(self, shortest: int) -> Iterator[None]:
         """Index the tail if it is that long, yielding after each short write. It is safe to stop, or to run twice."""
         connection, now = self._connection, time.time()
         with connection.transaction():
             claim = "UPDATE id_progress SET claimed_at = ? WHERE ABS(claimed_at - ?) > ? RETURNING through"
-            through = connection.value(claim, [now, now, _CLAIM_SECONDS])
-        if through is None:
-            return
-        sql = f"SELECT ({_TAIL} AND seq <= ?), (SELECT MAX(seq) FROM payments) FROM id_progress"
+            if connection.value(claim, [now, now, _CLAIM_SECONDS]) is None:
+                return
         while True:
-            last = through + min(2 * LONGEST_TAIL, 1 << _OFFSET_BITS - 1)
-            ((tail, newest),) = connection.execute(sql, [through, last])
-            if (newest or 0) - through < shortest:
+            self._catch_up()
+            if self.seen - (through := self._through) < shortest:
                 break
-            entries = msgspec.json.decode(tail).items()
-            keys = np.sort(
-                np.array([crc32(each.encode()) << _OFFSET_BITS | seq - through for each, seq in entries], np.int64)
-            )
+            last = min(self.seen, through + min(2 * LONGEST_TAIL, 1 << _OFFSET_BITS - 1))
+            hashes, seqs = self._tail.between(through, last)
+            keys = np.sort(hashes << _OFFSET_BITS | seqs - through)
             for start in range(0, len(keys), _ROWS_PER_SLICE):
                 connection.execute(_ADD, [through, _json(keys[start : start + _ROWS_PER_SLICE].tolist())])
                 yield
-            through = min(last, newest)
-            connection.execute(
-                "UPDATE id_progress SET through = MAX(through, ?), claimed_at = ?", [through, time.time()]
-            )
+            connection.execute("UPDATE id_progress SET through = MAX(through, ?), claimed_at = ?", [last, time.time()])
         connection.execute("UPDATE id_progress SET claimed_at = 0")
 
     def remove(self, seqs: Sequence[int]) -> None:

@@ -6,6 +6,7 @@ import secrets
 import sqlite3
 import threading
 import time
+import weakref
 from collections.abc import Sequence
 from contextlib import closing, nullcontext, suppress
 from pathlib import Path
@@ -21,7 +22,7 @@ _PRAGMAS = (
     "synchronous = FULL",
     "fullfsync = ON",
     "secure_delete = FAST",
-    "cache_size = -16000",
+    "cache_size = -4000",
     "temp_store = MEMORY",
     "wal_autocheckpoint = 30000",
     "journal_size_limit = 134217728",
@@ -90,7 +91,7 @@ class _Connection(Connection):
         self._lock = lock
         self._in_turn = False
         self._pages = self._seen_at_begin = 0
-        self._ids = IdIndex(self)
+        self._ids = IdIndex(weakref.proxy(self))  # A cycle would keep its megabytes until a full collection.
         self._tidying: threading.Thread | None = None
         try:
             self._sqlite = sqlite3.connect(
