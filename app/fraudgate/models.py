@@ -12,7 +12,7 @@ from fraudgate.errors import BundleError, ModelError, SettingsError
 
 LOG_ODDS_TOLERANCE = 5e-3
 _ROWS_OCCLUDED_AT_ONCE = 32
-_WORK_PER_CALL = 5_000_000
+_WORK_PER_CALL = 1_500_000
 """Bounds the rows of one run, and with them the memory that a network's layers take."""
 
 
