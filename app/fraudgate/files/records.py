@@ -130,7 +130,7 @@ class _Reader:
 
     def _check(self, chunk: pl.DataFrame, field: Field, missing: Flags) -> None:
         if field.required and missing.any():
-            why = "is empty or marked as missing, and is required. Fill it in, or train with the column listed as `optional`"
+            why = "is empty or marked as missing, and is required. Fill it in, or train with it listed as `optional`"
             if field.kind in ("time", "currency"):
                 why = "is empty. Fill it in or remove the row"
             self._cells.refuse(chunk, field.name, missing, why, secret=True)
