@@ -48,6 +48,8 @@ def main() -> None:
     for number in (signal.SIGINT, signal.SIGTERM):
         if signal.getsignal(number) is not signal.SIG_IGN:  # A script's background job is spared Ctrl-C.
             signal.signal(number, stop)
+    # By default, collections take a second of training's imports, and come often enough to show in the latency.
+    gc.set_threshold(20_000, 10, 10)
     try:
         app()
     except Exception as error:

@@ -95,8 +95,6 @@ async def _serve(release: Release, listener: socket.socket, metrics: Metrics, su
 
     threading.Thread(target=follow_supervisor, name="reload", daemon=True).start()
     watching = asyncio.create_task(service.watch_ledger())
-    # Collections then skip the objects of start-up, and come too seldom to show in the latency.
-    gc.freeze()
-    gc.set_threshold(20_000, 10, 10)
+    gc.freeze()  # Collections then skip the objects of start-up.
     await server.serve([listener])
     watching.cancel()
