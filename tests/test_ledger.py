@@ -16,7 +16,7 @@ from conftest import plain_payments
 from fraudgate import Costs, Gate, InvalidTransaction, Scorer
 from fraudgate.errors import IdConflict, LedgerError, SettingsError, UnknownId
 from fraudgate.gate import Tally
-from fraudgate.http.feedback import label_each
+from fraudgate.http.feedback import label_each, read_labels
 from fraudgate.ledger import Ledger, id_index, migrations, upkeep
 from fraudgate.ledger.decisions import find_decision
 from fraudgate.ledger.export import export
@@ -161,10 +161,10 @@ def test_feedback_over_http_takes_one_label_or_a_whole_list(plain, serve, store)
 def test_labels_that_arrive_together_each_get_their_own_answer(gate, ledger):
     gate.score_batch(GOOD | {"transaction_id": each} for each in "ab")
     a, b, unknown = ({"transaction_id": each, "is_fraud": True} for each in ("a", "b", "unknown"))
-    bodies = [a, [b, unknown], a, {}, [b, a | {"is_fraud": False}], unknown]
-    outcomes = label_each(gate, [json.dumps(body).encode() for body in bodies])
+    bodies = [a, [b, unknown], a, [b, a | {"is_fraud": False}], unknown]
+    outcomes = label_each(ledger, [read_labels(json.dumps(body).encode(), gate.scorer.schema) for body in bodies])
     assert [tuple(json.loads(each).values()) if isinstance(each, bytes) else type(each) for each in outcomes] == [
-        (1, 0), UnknownId, (0, 1), InvalidTransaction, (2, 0), UnknownId,
+        (1, 0), UnknownId, (0, 1), (2, 0), UnknownId,
     ]  # fmt: skip
     assert [label.is_fraud for label in find_decision(ledger, "a").label_history] == [True, False]
 

@@ -62,7 +62,7 @@ class Gate:
     def __init__(self, scorer: Scorer, ledger: Ledger | None) -> None:
         self.scorer, self.ledger = scorer, ledger
         self._schema = scorer.schema
-        self.validator = Validator(scorer.schema, ledger.hasher.entity if ledger else None)
+        self.validator = Validator(scorer.schema, ledger.hasher.entity) if ledger else scorer.validator
         self._policy = Policy.of(scorer.bundle, scorer.model.name, scorer.costs)
         self.history: HistoryCache | None = None
         try:
@@ -95,9 +95,10 @@ class Gate:
         from fraudgate.ledger.cache import HistoryCache
 
         assert self.scorer.recipe
-        warm_up(self.scorer.recipe)
-        problem = "FRAUDGATE_LEDGER is off. Turn it on"
-        if self.ledger:
+        if self.ledger is None:
+            warm_up(self.scorer.recipe)
+            problem = "FRAUDGATE_LEDGER is off. Turn it on"
+        else:
             self.history = HistoryCache(self.ledger, self.scorer.recipe)
             self.history.build()
             if not (unloaded := self.history.unloaded_entities()):

@@ -55,7 +55,7 @@ def check_nesting(value: object, depth: int = 1) -> None:
 
 
 def new_id() -> str:
-    """Later ids sort later, which keeps the ledger's index cheap to write."""
+    """Later ids sort later, which keeps the ledger's index cheap to write. An id is unique, and no secret."""
     return (time.time_ns() << 64 | _random.getrandbits(64)).to_bytes(16).hex()
 
 

@@ -9,9 +9,9 @@ import pydantic
 
 from fraudgate import values
 from fraudgate.errors import InvalidTransaction, Refusal
-from fraudgate.gate import LONGEST_BATCH, Gate
+from fraudgate.gate import LONGEST_BATCH
 from fraudgate.http.bodies import too_large
-from fraudgate.http.problems import ledger_of
+from fraudgate.ledger import Ledger
 from fraudgate.ledger.labels import Report, Submission, file_feedback
 from fraudgate.schema import Schema
 from fraudgate.transactions import check_nesting, parse_json, problems_in, refusal
@@ -32,21 +32,15 @@ class Labelled(msgspec.Struct):
     repeated: int
 
 
-def label_each(gate: Gate, bodies: Sequence[bytes]) -> list[bytes | Refusal]:
+def label_each(ledger: Ledger, submissions: Sequence[Submission]) -> list[bytes | Refusal]:
     """The reply to each of some unrelated requests. One that is refused does not touch the others."""
-    ledger = ledger_of(gate)
-    read: list[Submission | Refusal] = []
-    for body in bodies:
-        try:
-            read.append(_submission(body, gate.scorer.schema))
-        except Refusal as refused:
-            read.append(refused)
-    filed = iter(file_feedback(ledger, [each for each in read if isinstance(each, Submission)]))
-    outcomes = [next(filed) if isinstance(each, Submission) else each for each in read]
-    return [each if isinstance(each, Refusal) else msgspec.json.encode(Labelled(*each[:2])) for each in outcomes]
+    return [
+        each if isinstance(each, Refusal) else msgspec.json.encode(Labelled(each.recorded, each.repeated))
+        for each in file_feedback(ledger, submissions)
+    ]
 
 
-def _submission(body: bytes, schema: Schema) -> Submission:
+def read_labels(body: bytes, schema: Schema) -> Submission:
     document = parse_json(body)
     items = document if (listed := isinstance(document, list)) else [document]
     if len(items) > LONGEST_BATCH:

@@ -10,14 +10,12 @@ from starlette.types import Receive, Scope, Send
 
 from fraudgate.http.access import Headers, role_for
 from fraudgate.http.bodies import LARGEST_TRANSACTION, read_body
-from fraudgate.http.lane import Outcome
 from fraudgate.http.metrics import ROUTES
-from fraudgate.http.problems import ErrorReply, Overloaded, reply_to
+from fraudgate.http.problems import Overloaded, reply_to
 from fraudgate.http.routes import create_api
 from fraudgate.http.service import Service
 
 _JSON = (b"content-type", b"application/json")
-_NONE: Headers = ()
 _OVERLOADED = reply_to(Overloaded())
 
 
@@ -29,30 +27,27 @@ class Front:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         started, service, route = perf_counter(), self._service, scope["path"]
-        outcome: Outcome | ErrorReply | None
+        reply: tuple[int, str, bytes, Headers] | None = None
         try:
             if route == "/score" and scope["method"] == "POST":
                 service.access.check("scoring", scope["headers"])
                 if service.lane.turns_away():
-                    outcome = _OVERLOADED
+                    reply = _OVERLOADED
                 else:
                     outcome = await service.lane.submit(await read_body(scope, receive, LARGEST_TRANSACTION))
+                    reply = (200, "", outcome, ()) if isinstance(outcome, bytes) else reply_to(outcome)
             else:
                 if route not in ROUTES:
                     route = "/decisions/{id}" if route.startswith("/decisions/") else "other"
                 service.access.check(role_for(scope["path"]), scope["headers"])
                 await self._api(scope, receive, send)
-                outcome = None
         except Exception as error:
-            outcome = reply_to(error)
-        if outcome is not None:
-            status, body, headers = (200, outcome, _NONE) if isinstance(outcome, bytes) else self._counted(outcome)
+            reply = reply_to(error)
+        if reply:
+            status, error_kind, body, headers = reply
+            if error_kind:
+                service.metrics.errors.add(error_kind)
             headers = [_JSON, *headers, (b"content-length", b"%d" % len(body))]
             await send({"type": "http.response.start", "status": status, "headers": headers})
             await send({"type": "http.response.body", "body": body})
         self._observe(route, perf_counter() - started)
-
-    def _counted(self, error: Exception | ErrorReply) -> tuple[int, bytes, Headers]:
-        reply = reply_to(error) if isinstance(error, Exception) else error
-        self._service.metrics.errors.add(reply.kind)
-        return reply.status, reply.body, reply.headers

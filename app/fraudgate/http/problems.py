@@ -5,9 +5,7 @@ from typing import NamedTuple
 import msgspec
 
 from fraudgate import errors, logs
-from fraudgate.errors import Problem, Refusal, Unavailable
-from fraudgate.gate import Gate
-from fraudgate.ledger import Ledger
+from fraudgate.errors import Refusal, Unavailable
 
 
 class Unauthorized(Refusal):
@@ -59,12 +57,6 @@ _ADVICE = {
     "unavailable": "The ledger is not available.",
     "model_failed": "The model failed to score.",
 }
-
-
-def ledger_of(gate: Gate) -> Ledger:
-    if gate.ledger is None:
-        raise errors.UnknownId([Problem("ledger", "is off, so nothing is recorded; set FRAUDGATE_LEDGER")])
-    return gate.ledger
 
 
 def reply_to(error: Exception) -> ErrorReply:

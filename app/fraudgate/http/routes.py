@@ -12,7 +12,7 @@ from fraudgate.gate import Tally
 from fraudgate.http import bodies, console
 from fraudgate.http.bodies import json_reply
 from fraudgate.http.examples import examples_for
-from fraudgate.http.feedback import label_each
+from fraudgate.http.feedback import label_each, read_labels
 from fraudgate.http.metrics import in_force
 from fraudgate.http.openapi import Health, ModelDescription, describe, documented
 from fraudgate.http.problems import Error, Overloaded
@@ -22,7 +22,8 @@ from fraudgate.scorer import Scorer
 
 MOST_BATCH_BYTES_WAITING = 4 * bodies.LARGEST_BATCH
 _LONG_BODY = 256 * 1024
-_ONE_LABEL = 512
+_SHORT_BODY = 1024
+"""Short enough to read on the event loop."""
 
 
 class _Api(FastAPI):
@@ -77,12 +78,13 @@ def create_api(service: Service) -> FastAPI:
     @api.post("/feedback", openapi_extra=documented("Labelled", 404, 413, 422, 503, body="Labels"))
     async def feedback(request: Request) -> Response:
         """One label or a list. The latest report wins. If an id is unknown, no label is recorded."""
+        ledger, schema = service.ledger, service.gate.scorer.schema
         body = await bodies.read_body(request.scope, request.receive, bodies.LARGEST_FEEDBACK)
-        if len(body) <= _ONE_LABEL:
-            outcome = await service.label_lane.submit(body)
+        if len(body) <= _SHORT_BODY and not (submission := read_labels(body, schema)).listed:
+            outcome = await service.label_lane.submit(submission)
         else:
-            gate = service.gate
-            (outcome,) = await service.run(lambda: label_each(gate, [body]), long=len(body) > _LONG_BODY)
+            is_long = len(body) > _LONG_BODY
+            (outcome,) = await service.run(lambda: label_each(ledger, [read_labels(body, schema)]), long=is_long)
         if isinstance(outcome, Exception):
             raise outcome
         return Response(outcome, media_type="application/json")

@@ -7,14 +7,15 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
 from fraudgate import logs
-from fraudgate.errors import Unavailable
+from fraudgate.errors import Problem, Unavailable, UnknownId
 from fraudgate.gate import Gate, Tally
 from fraudgate.http.access import Access
 from fraudgate.http.feedback import label_each
 from fraudgate.http.lane import Lane, Work
 from fraudgate.http.metrics import Metrics
-from fraudgate.http.problems import Overloaded, ledger_of
+from fraudgate.http.problems import Overloaded
 from fraudgate.ledger import Ledger
+from fraudgate.ledger.labels import Submission
 from fraudgate.settings import Settings
 
 Answer = TypeVar("Answer")
@@ -31,8 +32,8 @@ class Service:
 
     def __init__(self, settings: Settings, gate: Gate, metrics: Metrics, is_draining: Callable[[], bool]) -> None:
         self.metrics = metrics
-        self.lane = Lane(self._lane_done)
-        self.label_lane = Lane(lambda _, failure: self._note(failure) if failure else None)
+        self.lane: Lane[bytes] = Lane(self._lane_done, goes_first=True)
+        self.label_lane: Lane[Submission] = Lane(lambda _, failure: self._note(failure) if failure else None)
         self._is_draining = is_draining
         self._ledger_is_down = False
         self._last_write = time.monotonic()
@@ -47,11 +48,13 @@ class Service:
         # With no disk to wait for and a quick model, a second thread would only cost time.
         inline = gate.ledger is None and gate.scorer.model.work <= _INLINE_WORK
         self.lane.work = Work(gate.decide_each, deadline, lateness, inline)
-        self.label_lane.work = Work(lambda bodies, _: label_each(gate, bodies), deadline, lateness)
+        self.label_lane.work = Work(lambda submissions, _: label_each(self.ledger, submissions), deadline, lateness)
 
     @property
     def ledger(self) -> Ledger:
-        return ledger_of(self.gate)
+        if self.gate.ledger is None:
+            raise UnknownId([Problem("ledger", "is off, so nothing is recorded; set FRAUDGATE_LEDGER")])
+        return self.gate.ledger
 
     @property
     def unreadiness(self) -> str | None:

@@ -2,7 +2,7 @@
 
 import time
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
 from itertools import islice
@@ -11,12 +11,12 @@ from typing import TYPE_CHECKING, Literal, NamedTuple
 from fraudgate.errors import Problem, Refusal, TooLarge, UnknownId
 from fraudgate.history.recipe import Recipe
 from fraudgate.ledger.core import PAUSE_BETWEEN_WRITES, Ledger
-from fraudgate.ledger.database import Row
 
 if TYPE_CHECKING:
     from fraudgate.ledger.cache import HistoryCache
 
 _recipe = cache(Recipe.model_validate_json)
+_CURRENT = "last_payment >= (SELECT MAX(seq) FROM payments) OR last_payment = 0 AND NOT EXISTS (SELECT 1 FROM payments)"
 _LABELS_PER_TRANSACTION = 400
 UNDATED = 0.0
 """The `recorded_at` of a backfilled label that has no report time, so that any other report is later."""
@@ -69,22 +69,19 @@ def current_caches(ledger: Ledger) -> Iterator[None]:
 
     The cost of a long import then falls on the import, and not on the next payment.
     """
-    documents = ledger.connection.execute(
-        "SELECT document FROM recipes WHERE last_payment >= (SELECT MAX(seq) FROM payments) OR last_payment = 0 "
-        "AND NOT EXISTS (SELECT 1 FROM payments)"
-    )
+    caches = history_caches(ledger, _CURRENT)
     yield
-    for history in _caches(ledger, documents):
+    for history in caches:
         history.catch_up()
 
 
-def all_caches(ledger: Ledger) -> "list[HistoryCache]":
-    """Call this before a transaction that will need them, so that the kernel does not load while others wait."""
-    return _caches(ledger, ledger.connection.execute("SELECT document FROM recipes"))
+def prepare_caches(ledger: Ledger) -> None:
+    """Load the history kernel now if `current_caches` will need it, and not while others wait for a transaction."""
+    history_caches(ledger, _CURRENT)
 
 
-def _caches(ledger: Ledger, documents: list[Row]) -> "list[HistoryCache]":
-    if not documents:
+def history_caches(ledger: Ledger, condition: str = "TRUE") -> "list[HistoryCache]":
+    if not (documents := ledger.connection.execute(f"SELECT document FROM recipes WHERE {condition}")):
         return []
     from fraudgate.ledger.cache import HistoryCache  # Numba loads only for ledgers that need it.
 
@@ -125,27 +122,26 @@ def _summary(reports: Sequence[Report], fates: list[Fate]) -> Filed:
 
 
 def _file(ledger: Ledger, reports: Sequence[Report], now: float | None, source: Source) -> list[Fate]:
-    all_caches(ledger)
+    prepare_caches(ledger)
     fates: dict[int, Fate] = {}
-    for positions in _rounds(reports):
-        if fates:
+    for start in range(0, len(reports), _LABELS_PER_TRANSACTION):
+        if start:
             time.sleep(PAUSE_BETWEEN_WRITES)
         with ledger.connection.transaction(), current_caches(ledger):
-            found = file_in_transaction(ledger, [reports[at] for at in positions], now=now, source=source)
-        fates.update(zip(positions, found, strict=True))
+            for positions in _rounds(reports[start : start + _LABELS_PER_TRANSACTION], start):
+                found = file_in_transaction(ledger, [reports[at] for at in positions], now=now, source=source)
+                fates.update(zip(positions, found, strict=True))
     return [fates[at] for at in range(len(reports))]
 
 
-def _rounds(reports: Sequence[Report]) -> Iterator[list[int]]:
-    """Two reports about one payment must each see the other, so the later goes in a later transaction."""
+def _rounds(reports: Sequence[Report], first: int) -> Iterable[list[int]]:
+    """Their positions, from `first`. Two about one payment must each see the other, so they go in separate rounds."""
     seen: Counter[str] = Counter()
     rounds: dict[int, list[int]] = {}
-    for at, report in enumerate(reports):
+    for at, report in enumerate(reports, start=first):
         rounds.setdefault(seen[report.transaction_id], []).append(at)
         seen[report.transaction_id] += 1
-    for positions in rounds.values():
-        for start in range(0, len(positions), _LABELS_PER_TRANSACTION):
-            yield positions[start : start + _LABELS_PER_TRANSACTION]
+    return rounds.values()
 
 
 def file_in_transaction(

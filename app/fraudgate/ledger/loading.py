@@ -19,7 +19,7 @@ from fraudgate.files.records import Records, read_all
 from fraudgate.files.table import Table
 from fraudgate.history.recipe import Recipe
 from fraudgate.ledger.core import Entry, Ledger, pack_inputs
-from fraudgate.ledger.labels import Report, all_caches, current_caches, file_in_transaction
+from fraudgate.ledger.labels import Report, current_caches, file_in_transaction, prepare_caches
 from fraudgate.ledger.policies import Policy
 from fraudgate.schema import DEFAULT_ID, Schema, SchemaFile
 
@@ -49,7 +49,7 @@ def backfill(
         from fraudgate.ledger.cache import HistoryCache  # Numba loads only for bundles that need it.
 
         HistoryCache(ledger, recipe).build()
-    all_caches(ledger)
+    prepare_caches(ledger)
     payments = labels = 0
     # Live requests get their turn while the next entries are made.
     for part, entries in _entries(ledger, schema, records, policy.id):

@@ -9,7 +9,7 @@ from fraudgate.errors import DataError
 from fraudgate.history.recipe import MEMORY, Recipe
 from fraudgate.ledger.core import PAUSE_BETWEEN_WRITES, Ledger, unpack_inputs
 from fraudgate.ledger.database import Row
-from fraudgate.ledger.labels import all_caches
+from fraudgate.ledger.labels import history_caches
 from fraudgate.ledger.outcomes import newest_seq
 
 _ROWS_PER_SCAN = 20_000
@@ -79,7 +79,7 @@ def erase(ledger: Ledger, entity: str, value: str, *, dry_run: bool = False) -> 
     if token is None:
         raise DataError("The value is empty. Give the card number, or whatever else identifies the entity.")
 
-    erased, caches = 0, all_caches(ledger)
+    erased, caches = 0, history_caches(ledger)
     for rows in _scan(ledger, "seq, inputs", f"{ledger.database.find_in_inputs} > 0", [token.encode()]):
         found = [(seq, inputs) for seq, packed in rows if (inputs := unpack_inputs(packed)).get(column) == token]
         erased += len(found)
