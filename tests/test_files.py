@@ -12,9 +12,8 @@ from hypothesis import strategies as st
 from conftest import plain_payments
 from fraudgate import Scorer
 from fraudgate.errors import DataError
-from fraudgate.files import table
+from fraudgate.files import scoring, table
 from fraudgate.files.records import read_all
-from fraudgate.files.scoring import score_file
 from fraudgate.files.table import Table
 from fraudgate.files.writer import guarded, unguarded
 from fraudgate.ledger.loading import LabelColumns, read_reports
@@ -142,9 +141,10 @@ def test_all_fraud_never_overrules_a_label_that_says_no():
 
 def test_chunks_that_are_scored_side_by_side_come_out_in_the_files_order(plain, monkeypatch):
     monkeypatch.setattr(table, "CHUNK_ROWS", 50)
+    monkeypatch.setattr(scoring, "_ROWS_PER_SLICE", 20)
     scorer, frame = Scorer.load(plain / "bundle"), plain_payments(2000, seed=3)
     frame.write_parquet("in.parquet")
-    score_file(scorer, Path("in.parquet"), Path("out.parquet"), lambda rows: None)
+    scoring.score_file(scorer, Path("in.parquet"), Path("out.parquet"), lambda rows: None)
     expected = [(str(at + 1), each.fraud_probability) for at, each in enumerate(scorer.score_batch(frame.to_dicts()))]
     assert pl.read_parquet("out.parquet").select("transaction_id", "fraud_probability").rows() == expected
 

@@ -70,9 +70,9 @@ class Scored:
 
         table, parts = Table(path), []
         table.require([scorer.schema.label])
-        for part in map_chunks(scored, table, scorer.schema, labelled=True):
-            parts.append(part)
-            advance(len(part[0]))
+        for slices in map_chunks(scored, table, scorer.schema, labelled=True):
+            parts += slices
+            advance(sum(len(each[0]) for each in slices))
         if not parts:
             raise DataError(f"{path} has a header and no rows.")
         columns = [np.concatenate(column) for column in zip(*parts, strict=True)]

@@ -1,8 +1,10 @@
 """Scoring a file. The ledger plays no part: history comes from the file itself."""
 
+import threading
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import closing
 from functools import partial
 from pathlib import Path
 from typing import TypeVar
@@ -23,6 +25,8 @@ Done = TypeVar("Done")
 
 _MOST_THREADS = 8
 """Each holds a chunk in memory, and reading cannot keep more busy."""
+_ROWS_PER_SLICE = 4096
+"""Ctrl-C waits for the slices that are under way."""
 COLUMNS = pl.Schema(
     {
         "transaction_id": pl.String,
@@ -51,35 +55,46 @@ def _with_history(table: Table, schema: Schema, labelled: bool) -> Iterator[tupl
         yield from ((records, None) for records in read_chunks(table, schema, labelled=labelled))
         return
     records = read_all(table, schema)
-    history = history_of(records, table, schema)
-    for start in range(0, len(records), CHUNK_ROWS):
-        rows = slice(start, start + CHUNK_ROWS)
+    yield from _slices(records, history_of(records, table, schema), CHUNK_ROWS)
+
+
+def _slices(records: Records, history: Matrix | None, size: int) -> Iterator[tuple[Records, Matrix | None]]:
+    for start in range(0, len(records), size):
+        rows = slice(start, start + size)
         yield records.take(rows), None if history is None else history[rows]
 
 
 def map_chunks(
     job: Callable[[Records, Matrix | None], Done], table: Table, schema: Schema, *, labelled: bool
-) -> Iterator[Done]:
-    """`job` on each chunk of a file and its history features, on several cores, in the file's order.
+) -> Generator[list[Done], None, None]:
+    """For each chunk of a file, in order, `job` on its slices and their history features. It uses several cores.
 
     Without history the file is streamed, and memory stays flat.
     """
-    threads = min(pl.thread_pool_size(), _MOST_THREADS)
-    started: deque[Future[Done]] = deque()
+    threads, abandoned = min(pl.thread_pool_size(), _MOST_THREADS), threading.Event()
+
+    def work(records: Records, history: Matrix | None) -> list[Done]:
+        return [job(*each) for each in _slices(records, history, _ROWS_PER_SLICE) if not abandoned.is_set()]
+
+    started: deque[Future[list[Done]]] = deque()
     with ThreadPoolExecutor(threads) as pool:
-        for chunk in _with_history(table, schema, labelled):
-            started.append(pool.submit(job, *chunk))
-            if len(started) > threads:
+        try:
+            for chunk in _with_history(table, schema, labelled):
+                started.append(pool.submit(work, *chunk))
+                if len(started) > threads:
+                    yield started.popleft().result()
+            while started:
                 yield started.popleft().result()
-        while started:
-            yield started.popleft().result()
+        finally:
+            abandoned.set()
 
 
 def score_file(scorer: Scorer, data: Path, out: Path, advance: Callable[[int], None]) -> None:
     check_output(out, data)
-    with writing(out, COLUMNS) as append:
-        for scores in map_chunks(partial(_scores, scorer), Table(data), scorer.schema, labelled=False):
-            append(scores)
+    chunks = map_chunks(partial(_scores, scorer), Table(data), scorer.schema, labelled=False)
+    with writing(out, COLUMNS) as append, closing(chunks):
+        for slices in chunks:
+            append(scores := pl.concat(slices))
             advance(scores.height)
 
 

@@ -3,6 +3,7 @@
 import glob
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import cached_property
 from pathlib import Path
 
 import duckdb
@@ -74,12 +75,16 @@ class Table:
                 if keep.any():
                     yield chunk if keep.all() else chunk.filter(keep)
 
+    @cached_property
+    def _duckdb(self) -> duckdb.DuckDBPyConnection:
+        return duckdb.connect()
+
     def _batches(self) -> Iterator[pa.RecordBatch]:
         if is_parquet(self.path):
             with pq.ParquetFile(self.path, pre_buffer=False) as file:
                 yield from file.iter_batches(CHUNK_ROWS)
         else:
-            with duckdb.cursor() as connection:
+            with self._duckdb.cursor() as connection:
                 connection.execute("SET enable_progress_bar = false")
                 query = f"FROM read_csv(?, delim = ?, skip = ?, {_DIALECT})"
                 arguments = [glob.escape(str(self.path.absolute())), self.separator, self._skipped]
@@ -89,7 +94,7 @@ class Table:
         return list(pq.read_schema(self.path).names)
 
     def _csv_header(self) -> list[str | None]:
-        with duckdb.cursor() as connection:
+        with self._duckdb.cursor() as connection:
             query = f"SELECT Delimiter, SkipRows FROM sniff_csv(?, {_DIALECT})"
             found = connection.execute(query, [glob.escape(str(self.path.absolute()))]).fetchall()
         self.separator, self._skipped = found[0]
