@@ -5,6 +5,7 @@ make bench ARGS="[PART ...] --data payments.csv [--schema payments.toml] [--mode
 """
 
 import argparse
+import inspect
 import os
 import sys
 import tempfile
@@ -16,7 +17,7 @@ import floors
 import serving
 import workloads
 from fraudgate import Gate
-from fraudgate.files.table import Table
+from fraudgate.files.table import ROW, Table
 from fraudgate.ledger import Ledger
 from harness import environment
 from timing import best_seconds, command, heading, show
@@ -46,6 +47,15 @@ def python(work, seconds):
                 show(f"{name}, {size:,} at a time", f"{took:.1f} µs a row", f"{took / floor:.1f}x its floor")
 
 
+def _ten_times_over(work):
+    """The largest file repeated, to show how `score` grows. With history, its ids would be repeats."""
+    if work.scorer.recipe:
+        return []
+    table, path = Table(work.files[-1]), work.folder / "tenfold.csv"
+    pl.concat([pl.concat(table.chunks(table.columns)).drop(ROW).lazy()] * 10).sink_csv(path)
+    return [path]
+
+
 def commands(work, seconds):
     """Whole commands, with their start-up. They and their floors may use every core."""
     took, floor = (
@@ -54,7 +64,7 @@ def commands(work, seconds):
     )
     show("--help", f"{took:.2f} s", f"{took / floor:.1f}x importing Typer")
     bundle = ["--model", work.bundle]
-    for path in work.files + work.only_to_score:
+    for path in work.files + _ten_times_over(work):
         table = Table(path)
         rows = sum(chunk.height for chunk in table.chunks(table.columns[:1]))
         cases = [(["score", path, *bundle, "--out", "scores.csv"], floors.score, 3)]
@@ -66,8 +76,8 @@ def commands(work, seconds):
                 (["backfill", path, *bundle], floors.backfill, 1),
                 (["export", "--out", "export.parquet"], floors.export, 1),
             ]
-        elif path.suffix == ".csv":
-            pl.scan_csv(path).sink_parquet(parquet := path.with_suffix(".parquet"))
+        else:
+            pl.scan_csv(path, infer_schema_length=None).sink_parquet(parquet := path.with_suffix(".parquet"))
             cases += [(["score", parquet, *bundle, "--out", "scores.parquet"], floors.score, 3)]
         for words, job, repeats in cases:
             took, peak = command(work.folder, *words, repeats=repeats, FRAUDGATE_LEDGER=f"{path.stem}.db")
@@ -110,7 +120,7 @@ def main():
             os.chdir(scratch)  # Away from any .env.
             work = make(Path(scratch))
             for name in options.parts or PARTS:
-                heading(f"## {name}: {work.name}\n\n{PARTS[name].__doc__ or ''}".rstrip())
+                heading(f"## {name}: {work.name}\n\n{inspect.getdoc(PARTS[name]) or ''}".rstrip())
                 PARTS[name](work, options.seconds)
 
 

@@ -114,8 +114,7 @@ def train(bundle, path):
 def backfill(bundle, path):
     """Polars and one SQLite insert"""
     frame = _parse(path)
-    with closing(sqlite3.connect("floor.db")) as database, database:
-        database.execute("DROP TABLE IF EXISTS floor")
+    with closing(sqlite3.connect(f"{Path(path).stem}-floor.db")) as database, database:
         database.execute(f"CREATE TABLE floor ({','.join(f'c{at}' for at in range(frame.width))})")
         database.executemany(f"INSERT INTO floor VALUES (?{',?' * (frame.width - 1)})", frame.iter_rows())
 
@@ -124,7 +123,7 @@ def export(bundle, path):
     """one SQLite select and Polars"""
     import polars as pl
 
-    with closing(sqlite3.connect("floor.db")) as database:
+    with closing(sqlite3.connect(f"{Path(path).stem}-floor.db")) as database:
         pl.read_database("SELECT * FROM floor", database, infer_schema_length=None).write_parquet("floor.parquet")
 
 

@@ -75,7 +75,10 @@ def _loads(port, bodies, seconds, path="/score"):
 
 
 def score(work, seconds):
-    """A floor is the empty reply, plus bare ONNX Runtime, plus a bare commit, each on 32 rows at a time."""
+    """A floor is the empty reply, plus bare ONNX Runtime, plus a bare commit, each on 32 rows at a time.
+
+    The peer always runs the bundle's default model. It and the floors have one core, whatever the case has.
+    """
     rates = {}
     for name, program in (("An empty ASGI reply", EMPTY), ("A plain FastAPI route (the peer)", PEER)):
         with started(program, work) as (port, _):
@@ -111,7 +114,10 @@ def score(work, seconds):
 
 
 def batch(work, seconds):
-    """The floor is msgspec's parse, the quickest there is, and bare ONNX Runtime, in this process. Times are means."""
+    """The floor is msgspec's parse, the quickest there is, and bare ONNX Runtime, in this process.
+
+    Times are means, over ten batches that are sent in turn with fresh ids.
+    """
     model = floors.BareModel(work.bundle)
     numbers_of = itemgetter(*model.numbers) if len(model.numbers) > 1 else lambda row: [row[n] for n in model.numbers]
     with PostgreSQL() as postgres:

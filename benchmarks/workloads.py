@@ -1,7 +1,7 @@
 """What the benchmarks run on: made-up numbers for the shipped bundle, simulated payments with history, or a file."""
 
 import os
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
@@ -43,7 +43,6 @@ class Workload:
     """Labelled, and the largest last."""
     schema_file: Path | None = None
     trained: Path | None = None
-    only_to_score: list[Path] = field(default_factory=list)
 
     @property
     def training_options(self):
@@ -96,10 +95,10 @@ class Workload:
 
 
 def numbers(folder):
-    files = [folder / f"{count}.csv" for count in (20_000, 200_000, 2_000_000)]
+    files = [folder / f"{count}.csv" for count in (20_000, 200_000)]
     for path in files:
         made_up_rows(int(path.stem), seed=1, fraud_share=0.004).write_csv(path)
-    return Workload("the shipped bundle", folder, files[:2], trained=shipped(), only_to_score=files[2:])
+    return Workload("the shipped bundle", folder, files, trained=shipped())
 
 
 def history(folder):
