@@ -8,6 +8,7 @@ Each split of `accuracy` fits a CNN, which takes several minutes.
 
 import argparse
 import time
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -20,7 +21,7 @@ from fraudgate.models import Graph
 from fraudgate_training import dataset
 from fraudgate_training.calibration import Calibration
 from fraudgate_training.detectors.cnn import CNN
-from fraudgate_training.export import export, exported_scores, served_form
+from fraudgate_training.export import export, export_reasons, exported_scores, served_form
 from fraudgate_training.splits import split
 from fraudgate_training.tables import aligned
 
@@ -39,26 +40,29 @@ def both_graphs(fitted, held_out, labels):
 
 def speed(options):
     """The weights do not change the time, so one epoch on noise will do."""
-    rows = np.random.default_rng(0).normal(size=(5000, 29)).astype(np.float32)
+    rows = np.random.default_rng(0).normal(size=(3000, 29)).astype(np.float32)
     labels = np.arange(200) % 2.0
-    graphs = both_graphs(CNN(most_epochs=1).fit(rows[:200], labels, 0), rows[:200], labels)
-    table = [["Rows in a call", "float32, µs a row", "int8, µs a row", "Speed-up"]]
-    for size, calls in ((1, 400), (32, 15), (5000, 1)):
-        # The two take turns, so that both meet the same noise.
-        rounds = [[timed(graph, rows[:size], calls) for graph in graphs] for _ in range(7)]
-        slow, fast = np.median(rounds, axis=0) * 1e6 / size
-        table.append([f"{size:,}", f"{slow:.0f}", f"{fast:.0f}", f"{slow / fast:.1f}"])
+    fitted = CNN(most_epochs=1).fit(rows[:200], labels, 0)
+    runs = [partial(graph.run, "probability") for graph in both_graphs(fitted, rows[:200], labels)]
+    reasons = export_reasons("cnn", fitted.in_int8(), rows[:200], np.zeros_like(rows[:1]))
+    runs.append(partial(Graph(reasons.graph, work=fitted.in_int8().work()).run, "contributions"))
+    table = [["Rows in a call", "float32, µs a row", "int8, µs a row", "Speed-up", "Its reasons, µs a row"]]
+    for size, calls in ((1, 400), (32, 15), (3000, 1)):
+        # They take turns, so that all meet the same noise.
+        rounds = [[timed(run, rows[:size], calls) for run in runs] for _ in range(7)]
+        slow, fast, explaining = np.median(rounds, axis=0) * 1e6 / size
+        table.append([f"{size:,}", f"{slow:.0f}", f"{fast:.0f}", f"{slow / fast:.1f}", f"{explaining:.0f}"])
     print(aligned(table))
 
 
-def timed(graph, rows, calls):
+def timed(run, rows, calls):
     started = time.perf_counter()
     for _ in range(calls):
-        graph.run("probability", rows)
+        run(rows)
     return (time.perf_counter() - started) / calls
 
 
-def top_reasons(graph, rows, typical):
+def top_by_occlusion(graph, rows, typical):
     occluded = np.where(np.eye(len(typical), dtype=bool), typical, rows[:, None])
     scores = graph.run("score", occluded.reshape(-1, len(typical))).reshape(rows.shape)
     return [set(each) for each in np.argsort(scores, axis=1)[:, :3]]
@@ -84,14 +88,14 @@ def accuracy(options):
         flagged = [Costs().decide(each, test.payments.amounts).decisions != APPROVE for each in answers]
         moved = np.abs(np.subtract(*(np.log(each / (1 - each)) for each in answers)))
         typical = np.median(rows[training.labels == 0], axis=0)
-        reasons = [top_reasons(graph, test_rows[flagged[0]], typical) for graph in graphs]
+        reasons = [top_by_occlusion(graph, test_rows[flagged[0]], typical) for graph in graphs]
         losses.append(precisions[0] - precisions[1])
         print(
             "  On the test rows, float32 then int8: average precision {:.4f}, {:.4f};".format(*precisions),
             "log loss {:.6f}, {:.6f}".format(*(log_loss(test.labels, each) for each in answers)),
             f"\n  Log-odds move by {moved.mean():.3f} on average and {moved.max():.2f} at most.",
             f"{np.sum(flagged[0] != flagged[1])} of {len(test):,} decisions change.",
-            f"{np.mean([len(one & other) / 3 for one, other in zip(*reasons, strict=True)]):.1%} of reasons stay.",
+            f"{np.mean([len(one & other) / 3 for one, other in zip(*reasons, strict=True)]):.1%} of the top three inputs by occlusion stay.",
             flush=True,
         )
     print(f"Average precision lost: {np.mean(losses):+.4f} on average, {max(losses):+.4f} at most")

@@ -9,7 +9,6 @@ Training and scoring go through `fraudgate train` and `fraudgate score`, which n
 
 import argparse
 import tempfile
-import time
 from pathlib import Path
 
 import numpy as np
@@ -121,7 +120,7 @@ def reasons(data, options):
     names, typical = [each.name for each in manifest.features], np.array([each.typical for each in manifest.features])
     frauds = data.filter(Class=1).select(names)
     for name in manifest.models:
-        scorer, started = Scorer.load(costs=Costs(), model=name), time.perf_counter()
+        scorer = Scorer.load(costs=Costs(), model=name)
         results = scorer.score_batch(frauds.to_dicts())
         flagged = [row for row, result in enumerate(results) if result.reason_codes]
         matrix = frauds.to_numpy()[flagged].astype(np.float32)
@@ -130,16 +129,16 @@ def reasons(data, options):
         )
         importance = np.abs(scorer.model.contributions(matrix, scorer.model.probabilities(matrix))).mean(axis=0)
         overall = np.isin(np.arange(len(names)), np.argsort(-importance)[:3])
-        falls = [
-            (
-                scorer.model.log_odds(matrix)
-                - scorer.model.log_odds(np.where(reset, typical, matrix).astype(np.float32))
-            ).mean()
-            for reset in (named, overall)
-        ]
+        before, *after = (
+            scorer.model.log_odds(np.where(reset, typical, matrix).astype(np.float32))
+            for reset in (False, named, overall, *np.eye(len(names), dtype=bool))
+        )
+        falls = before - np.array(after)
+        by_occlusion = np.argsort(-falls[2:].T, axis=1)[:, :3]
         print(
-            f"{name}: over {len(flagged)} declined frauds, log-odds fall by {falls[0]:.2f} when the named inputs are "
-            f"reset, and by {falls[1]:.2f} for the three most important overall ({time.perf_counter() - started:.1f} s)"
+            f"{name}: over {len(flagged)} declined frauds, log-odds fall by {falls[0].mean():.2f} when the named inputs "
+            f"are reset, and by {falls[1].mean():.2f} for the three most important overall. "
+            f"{np.take_along_axis(named, by_occlusion, axis=1).mean():.0%} are among occlusion's top three."
         )
 
 
