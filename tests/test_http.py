@@ -2,10 +2,14 @@ import json
 import socket
 import subprocess
 import sys
+from itertools import accumulate
 from pathlib import Path
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
+from fraudgate.http.metrics import PROBABILITIES, Metrics
 from harness import Service, environment, run
 
 
@@ -234,3 +238,12 @@ def test_schemathesis_finds_no_500_and_no_reply_outside_the_schema(serve, reques
     done = subprocess.run(command, cwd=tmp_path, env=environment(), capture_output=True, text=True)
     assert done.returncode == 0, done.stdout[-5000:]
     assert service.metric("fraudgate_decisions_total") > 0
+
+
+@given(st.lists(st.floats(0, 1) | st.sampled_from(PROBABILITIES)))
+def test_a_bucket_counts_the_probabilities_at_or_below_its_edge(probabilities):
+    metrics = Metrics(rows=1)
+    metrics.probabilities.observe_all(probabilities)
+    *buckets, total = metrics.probabilities.read(metrics.totals())
+    assert list(accumulate(buckets)) == [sum(each <= edge for each in probabilities) for edge in (*PROBABILITIES, 1)]
+    assert total == pytest.approx(sum(probabilities))

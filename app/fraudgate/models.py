@@ -75,7 +75,8 @@ class Model:
         if self._members:
             matrix = np.stack([member.log_odds(matrix) for member in self._members], 1).astype(np.float32)
         answers: Floats = self._graph.run(output, matrix).astype(np.float64)
-        if not math.isfinite(np.add.reduce(answers)):
+        # A product is the quicker test, but a long one wakes BLAS's threads, which then spin.
+        if not math.isfinite(answers.dot(answers) if len(answers) < 1000 else answers.sum()):
             raise ModelError(f"The {self.name} model gave an answer that is not a number.")
         return answers
 

@@ -4,11 +4,9 @@ Each worker adds to its own row, from its event loop alone, so no lock is needed
 sums them all. A worker that replaces a dead one carries on in the same row.
 """
 
-import collections
 import mmap
-from bisect import bisect_left
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator, Sequence
-from functools import partial
 from itertools import accumulate
 
 import numpy as np
@@ -98,9 +96,13 @@ class Histogram(Counter):
 
     def observe_all(self, amounts: list[float]) -> None:
         """For a histogram without labels."""
-        cells, start = self._cells, self._starts[""]
-        for bucket, count in collections.Counter(map(partial(bisect_left, self.edges), amounts)).items():
-            cells[start + bucket] += count
+        cells, start, amounts = self._cells, self._starts[""], sorted(amounts)
+        counted = 0
+        while counted < len(amounts):
+            bucket = bisect_left(self.edges, amounts[counted])
+            end = bisect_right(amounts, self.edges[bucket]) if bucket < len(self.edges) else len(amounts)
+            cells[start + bucket] += end - counted
+            counted = end
         cells[start + self.step - 1] += sum(amounts)
 
     def family(self, totals: Floats) -> Metric:
