@@ -131,7 +131,8 @@ class Lane(Generic[Item]):
         # Each group has a fixed cost too, which a small one would wrongly charge to its few rows.
         if len(outcomes) >= 16:
             self._seconds_per_row += 0.2 * (seconds / len(outcomes) - self._seconds_per_row)
-            fitting = int(QUEUE_SECONDS / (self._seconds_per_row + 1e-9))
+            # Under overload the queue is always full, and a shorter one answers as many, sooner.
+            fitting = int(QUEUE_SECONDS / (self._seconds_per_row + 1e-9) / (2 if group.overflowed else 1))
             self._limit = min(max(fitting, QUEUE_LENGTHS[0]), QUEUE_LENGTHS[1])
         waiting = len(self._waiting.items)
         self._busy, self._crowded = waiting > 0, len(outcomes) + waiting > 1
