@@ -9,6 +9,7 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Generic, NamedTuple, TypeVar
 
 from fraudgate.errors import Refusal, Unavailable
@@ -61,7 +62,7 @@ class Lane(Generic[Item]):
         self._busy = self._crowded = False
         self._seconds_per_row = 0.0
         self._limit = QUEUE_LENGTHS[1]
-        self._started: queue.SimpleQueue[tuple[Work[Item], _Group[Item]]] = queue.SimpleQueue()
+        self._jobs: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
         self._handled: queue.SimpleQueue[tuple[_Group[Item], list[Outcome], float]] = queue.SimpleQueue()
         self._thread: threading.Thread | None = None
 
@@ -103,19 +104,24 @@ class Lane(Generic[Item]):
             self._finish(group, *_handle(work, group))
             return
         group.timer = self._loop.call_later(work.deadline_seconds - waited, self._expire, group)
-        self._started.put((work, group))
-        if self._thread is None:
-            self._thread = threading.Thread(target=self._run, name="lane", daemon=True)
-            self._thread.start()
+        self.on_thread(partial(self._hand_back, work, group))
         if group.overflowed and self._goes_first:
             self._collect(2 * QUEUE_SECONDS)
 
+    def on_thread(self, job: Callable[[], None]) -> None:
+        """Run a job that cannot raise on the lane's thread, which starts with the first."""
+        self._jobs.put(job)
+        if self._thread is None:
+            self._thread = threading.Thread(target=self._run, name="lane", daemon=True)
+            self._thread.start()
+
     def _run(self) -> None:
         while True:
-            work, group = self._started.get()
-            self._handled.put((group, *_handle(work, group)))
-            self._loop.call_soon_threadsafe(self._collect, 0)
-            del work, group  # Or an idle lane would keep the bundle that a reload has replaced.
+            self._jobs.get()()
+
+    def _hand_back(self, work: Work[Item], group: _Group[Item]) -> None:
+        self._handled.put((group, *_handle(work, group)))
+        self._loop.call_soon_threadsafe(self._collect, 0)
 
     def _collect(self, patience_seconds: float) -> None:
         try:

@@ -4,6 +4,8 @@ import asyncio
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from functools import partial
 from typing import TypeVar
 
 from fraudgate import logs
@@ -49,6 +51,8 @@ class Service:
         inline = gate.ledger is None and gate.scorer.model.work <= _INLINE_WORK
         self.lane.work = Work(gate.decide_each, deadline, lateness, inline)
         self.label_lane.work = Work(lambda submissions, _: label_each(self.ledger, submissions), deadline, lateness)
+        if gate.ledger:
+            self.lane.on_thread(partial(_connect, gate.ledger))
 
     @property
     def ledger(self) -> Ledger:
@@ -117,6 +121,12 @@ class Service:
 
 def _late() -> Unavailable:
     return Unavailable("The ledger did not answer in time.")
+
+
+def _connect(ledger: Ledger) -> None:
+    """So that the first payment does not wait for its thread's connection to open and read the latest ids."""
+    with suppress(Exception):  # That payment would meet the same failure, and report it.
+        ledger.answers([""])
 
 
 def _probe(gate: Gate, recovering: bool) -> Unavailable | None:

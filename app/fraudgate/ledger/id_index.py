@@ -20,7 +20,8 @@ from fraudgate.ledger.database import Connection
 
 LONGEST_TAIL = 100_000
 """How many payments wait in memory before they are indexed."""
-_ROWS_PER_READ = 4000
+_ROWS_PER_READ = 20_000
+"""Few enough to take little memory, and enough that a busy process does not wait for Python's lock many times."""
 _ROWS_PER_SLICE = 1000
 _CLAIM_SECONDS = 30
 _OFFSET_BITS = 20
@@ -47,11 +48,10 @@ class _Tail:
         self._marks = mmap.mmap(-1, _LAST_MARK + 1, mmap.MAP_PRIVATE)
 
     def add(self, seqs: dict[str, int]) -> None:
-        hashes, marks = [crc32(each.encode()) for each in seqs], self._marks
-        self._hashes.extend(hashes)
-        self._seqs.extend(seqs.values())
-        for each in hashes:
-            marks[each & _LAST_MARK] = 1
+        hashes = array("I", list(map(crc32, map(str.encode, seqs))))
+        self._hashes += hashes
+        self._seqs.fromlist(list(seqs.values()))
+        np.frombuffer(self._marks, np.uint8)[np.asarray(hashes) & _LAST_MARK] = 1
 
     def find(self, hashes: list[int]) -> list[int]:
         marks = self._marks
