@@ -157,10 +157,13 @@ def feedback(work, seconds):
                     for reply in replies
                 ]
                 commit = floors.commit_seconds(store, json.dumps(labels[0]))
-                for listed, turn in ((100, labels[:100]), (10_000, labels[10_000:])):
-                    took = service.post("/feedback", json=turn).raise_for_status().elapsed.total_seconds()
-                    note = f"{took / listed / commit:.1f}x bare commits"
-                    show(f"/feedback, a list of {listed:,}, {name}", f"{1000 * took:,.1f} ms", note)
+                for size in (100, 10_000):
+                    lists = posts([labels[at : at + size] for at in range(0, len(labels), size)], "/feedback")
+                    load = drive(service.port, lists, seconds / 2, connections=1)
+                    assert not load.failed, load.statuses
+                    note = f"{load.ms(0.5) / 1000 / size / commit:.1f}x bare commits"
+                    show(f"/feedback, a list of {size:,}, {name}", f"{load.ms(0.5):,.1f} ms", note)
+                    service.post("/feedback", json=labels[10_000:]).raise_for_status()
                 rate, note = _loads(service.port, labels, seconds, "/feedback")
                 note = f"{rate * (1 / empty + commit):.0%} of its floor; {note}"
                 show(f"/feedback, one label each, {name}", f"{rate:,.0f} requests/s", note)
