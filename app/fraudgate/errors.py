@@ -61,6 +61,10 @@ class InvalidTransaction(Refusal):
 class TooLarge(Refusal):
     """The request is past a stated limit."""
 
+    @classmethod
+    def past(cls, field: str, limit: int, unit: str) -> "TooLarge":
+        return cls([Problem(field, f"must have at most {limit:,} {unit}")])
+
 
 class IdConflict(Refusal):
     """The id is already recorded with other content."""

@@ -140,7 +140,7 @@ class Gate:
     def decide_all(self, bodies: Sequence[bytes], tally: Tally) -> list[bytes]:
         """A batch, in order. If any of it would be refused, none of it is recorded."""
         if len(bodies) > LONGEST_BATCH:
-            raise TooLarge([Problem("transactions", f"must have at most {LONGEST_BATCH:,} items")])
+            raise TooLarge.past("transactions", LONGEST_BATCH, "items")
         requests = self._read_all(bodies, tally)
         if self.ledger:
             self._settle_from_ledger(requests, tally)

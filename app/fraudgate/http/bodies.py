@@ -9,7 +9,7 @@ from pydantic_core import to_json
 from starlette.responses import Response
 from starlette.types import Receive, Scope
 
-from fraudgate.errors import Problem, TooLarge
+from fraudgate.errors import TooLarge
 from fraudgate.gate import LONGEST_BATCH
 from fraudgate.transactions import parse_json, refusal
 
@@ -20,15 +20,11 @@ UPLOAD_SECONDS = 30
 MOST_BATCH_VALUES = 2_000_000
 
 
-def too_large(field: str, limit: int, unit: str) -> TooLarge:
-    return TooLarge([Problem(field, f"must have at most {limit:,} {unit}")])
-
-
 def declared_length(scope: Scope, limit: int) -> int:
     """The most that a body can come to. One that declares more than `limit` is refused unread."""
     length = int(dict(scope["headers"]).get(b"content-length", limit))
     if length > limit:
-        raise too_large("body", limit, "bytes")
+        raise TooLarge.past("body", limit, "bytes")
     return length
 
 
@@ -41,7 +37,7 @@ async def read_body(scope: Scope, receive: Receive, limit: int) -> bytes:
         parts.append(message["body"])
         size += len(parts[-1])
         if size > limit:
-            raise too_large("body", limit, "bytes")
+            raise TooLarge.past("body", limit, "bytes")
         if not message["more_body"]:
             return b"".join(parts)
         if len(parts) == 1:
@@ -71,7 +67,7 @@ _split = msgspec.json.Decoder(_Batch).decode
 def batch_items(body: bytes) -> list[bytes]:
     """Each transaction's own JSON. Parsing them one by one lets other threads run in between."""
     if np.count_nonzero(np.frombuffer(body, np.uint8) == ord(",")) > MOST_BATCH_VALUES:
-        raise too_large("body", MOST_BATCH_VALUES, "values")
+        raise TooLarge.past("body", MOST_BATCH_VALUES, "values")
     try:
         items: list[Any] = _split(body).transactions
     except (msgspec.DecodeError, RecursionError, UnicodeDecodeError):
@@ -81,8 +77,8 @@ def batch_items(body: bytes) -> list[bytes]:
             raise refusal("transactions", "must be a list of transactions, in a JSON object") from None
         items = [to_json(item) for item in document["transactions"][: LONGEST_BATCH + 1]]
     if len(items) > LONGEST_BATCH:
-        raise too_large("transactions", LONGEST_BATCH, "items")
+        raise TooLarge.past("transactions", LONGEST_BATCH, "items")
     for position, item in enumerate(items):
         if len(item) > LARGEST_TRANSACTION:
-            raise too_large(f"transactions.{position}", LARGEST_TRANSACTION, "bytes")
+            raise TooLarge.past(f"transactions.{position}", LARGEST_TRANSACTION, "bytes")
     return list(map(bytes, items))

@@ -8,9 +8,8 @@ import msgspec
 import pydantic
 
 from fraudgate import values
-from fraudgate.errors import InvalidTransaction, Refusal
+from fraudgate.errors import InvalidTransaction, Refusal, TooLarge
 from fraudgate.gate import LONGEST_BATCH
-from fraudgate.http.bodies import too_large
 from fraudgate.ledger import Ledger
 from fraudgate.ledger.labels import Report, Submission, file_feedback
 from fraudgate.schema import Schema
@@ -44,7 +43,7 @@ def read_labels(body: bytes, schema: Schema) -> Submission:
     document = parse_json(body)
     items = document if (listed := isinstance(document, list)) else [document]
     if len(items) > LONGEST_BATCH:
-        raise too_large("body", LONGEST_BATCH, "labels")
+        raise TooLarge.past("body", LONGEST_BATCH, "labels")
     check_nesting(items, depth=int(listed))
     reports = []
     for position, item in enumerate(items):

@@ -104,7 +104,7 @@ def file_feedback(ledger: Ledger, requests: Sequence[Submission]) -> list[Filed 
 def _refusal_of(request: Submission, known: set[str]) -> Refusal | None:
     ids = [report.transaction_id for report in request.reports]
     if len(ids) > _MOST_LABELS_FOR_ONE_ID and max(Counter(ids).values()) > _MOST_LABELS_FOR_ONE_ID:
-        return TooLarge([Problem("body", f"must have at most {_MOST_LABELS_FOR_ONE_ID} labels for one id")])
+        return TooLarge.past("body", _MOST_LABELS_FOR_ONE_ID, "labels for one id")
     if places := [at for at, each in enumerate(ids) if each not in known]:
         fields = [f"{at}.transaction_id" if request.listed else "transaction_id" for at in places[:100]]
         return UnknownId([Problem(field, "matches no recorded payment") for field in fields])
