@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import signal
 import socket
@@ -149,6 +150,13 @@ class PostgreSQL:
         self._run("createdb", "-h", "127.0.0.1", "-p", str(self.port), "-U", "fraudgate", name)
         url = f"postgresql://fraudgate@127.0.0.1:{self.port}/{name}"
         return {"FRAUDGATE_LEDGER": url, "FRAUDGATE_HASH_KEY": "a key for tests"}
+
+    def psql(self, store, script):
+        """Run a script in the database of a ledger's settings, and return what it printed."""
+        # Older versions of psql do not know the guard that newer ones put around a dump.
+        script = re.sub(r"(?m)^\\(un)?restrict .*$", "", script)
+        command = [self._programs / "psql", "-qAtX", "-v", "ON_ERROR_STOP=1", store["FRAUDGATE_LEDGER"]]
+        return subprocess.run(command, input=script, stdout=subprocess.PIPE, encoding="utf-8", check=True).stdout
 
     def __enter__(self):
         return self

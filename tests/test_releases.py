@@ -1,0 +1,84 @@
+"""Bundles and ledgers that each release wrote, opened by this code. `releases/record.py` made them.
+
+Never edit a release's folder, and never make it again: it stands for the files that users have.
+"""
+
+import gzip
+import json
+import lzma
+import shutil
+from pathlib import Path
+
+import polars as pl
+import pytest
+from polars.testing import assert_frame_equal
+
+from fraudgate import Scorer
+from harness import run
+
+RELEASES = sorted((Path(__file__).parent / "releases").glob("[0-9]*"))
+each_release = pytest.mark.parametrize("release", RELEASES, ids=lambda folder: folder.name)
+
+
+def restore(release, kind, request):
+    """Put the release's ledger in place, and return its settings."""
+    if kind == "sqlite":
+        Path("fraudgate.db").write_bytes(lzma.decompress((release / "sqlite.db.xz").read_bytes()))
+        shutil.copy(release / "sqlite.key", "fraudgate.db.key")
+        return {"FRAUDGATE_LEDGER": str(Path("fraudgate.db").absolute())}
+    postgres = request.getfixturevalue("postgres")
+    store = postgres.new_ledger()
+    postgres.psql(store, lzma.decompress((release / "postgres.sql.xz").read_bytes()).decode())
+    return store
+
+
+def given(features):
+    return {name: value for name, value in features.items() if value is not None}
+
+
+def test_every_release_in_the_changelog_has_its_fixtures():
+    changelog = (Path(__file__).parents[1] / "CHANGELOG.md").read_text().splitlines()
+    released = {line.split()[1] for line in changelog if line.startswith("## ")} - {"Unreleased"}
+    assert released == {folder.name for folder in RELEASES} != set()
+
+
+@each_release
+@pytest.mark.parametrize(("model", "data"), [("plain", "plain"), ("store", "plain"), ("history", "history")])
+def test_a_released_bundle_gives_the_same_scores_and_reasons(release, model, data, tmp_path):
+    run("score", release / f"{data}.parquet", "--model", release / model, "--out", "now.parquet", cwd=tmp_path)
+    now, then = pl.read_parquet("now.parquet"), pl.read_parquet(release / f"{model}.scores.parquet")
+    assert_frame_equal(now.select(then.columns), then, rel_tol=1e-6, abs_tol=0)
+
+
+@each_release
+def test_a_released_store_rolls_back_and_takes_a_released_bundle(release, tmp_path):
+    shutil.copytree(release / "store", "store")
+    first, second = (json.loads(line)["after"] for line in Path("store/log.jsonl").read_text().splitlines())
+    assert Scorer.load("store").bundle.version == second
+    run("rollback", "--model", "store", cwd=tmp_path)
+    assert Scorer.load("store").bundle.version == first
+    run("promote", release / "history", "--model", "store", "--force", cwd=tmp_path)
+    assert Scorer.load("store").bundle.digest == Scorer.load(release / "history").bundle.digest
+
+
+@each_release
+@pytest.mark.parametrize("kind", ["sqlite", "postgres"])
+def test_a_released_ledger_opens_whole(release, kind, request, serve, tmp_path):
+    store = restore(release, kind, request)
+    expected = json.loads(gzip.decompress((release / f"{kind}.json.gz").read_bytes()))
+
+    run("export", "--out", "now.parquet", cwd=tmp_path, **store)
+    now, then = pl.read_parquet("now.parquet"), pl.read_parquet(release / f"{kind}.export.parquet")
+    assert_frame_equal(now.select(then.columns), then, check_exact=True)
+
+    service = serve("--model", release / "history", **store)  # Its costs are not those of the first answers.
+    for each in expected["retries"]:
+        assert service.post("/score", json=each["request"]).json() == each["reply"]
+        record = service.get("/admin/decision", params={"id": each["reply"]["transaction_id"]}).json()
+        assert {name: record[name] for name in each["record"]} == each["record"]
+
+    for each in expected["later"]:
+        reply = service.post("/score", json=each["request"]).json()
+        assert reply["fraud_probability"] == pytest.approx(each["reply"]["fraud_probability"], rel=1e-6)
+        features = service.get(f"/decisions/{reply['transaction_id']}").json()["features"]
+        assert given(features) == pytest.approx(given(each["record"]["features"]), rel=1e-6)
