@@ -24,11 +24,10 @@ _AS_OURS = [
     "off",
     "--no-proxy-headers",
     "--no-server-header",
-    "--no-date-header",
     "--no-access-log",
     "--http",
 ]
-EMPTY = [*_UVICORN, *_AS_OURS, "fraudgate.http.protocol:OnePacketProtocol", "floors:empty_reply"]
+EMPTY = [*_UVICORN, *_AS_OURS, "fraudgate.http.protocol:Protocol", "floors:empty_reply"]
 PEER = [*_UVICORN, "--no-access-log", "--factory", "floors:plain_fastapi"]
 
 

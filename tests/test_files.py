@@ -16,7 +16,7 @@ from fraudgate.files import scoring, table
 from fraudgate.files.records import read_all
 from fraudgate.files.table import Table
 from fraudgate.files.writer import guarded, unguarded
-from fraudgate.ledger.loading import LabelColumns, read_reports
+from fraudgate.ledger.chargebacks import LabelColumns, read_reports
 from fraudgate.schema import Field, Schema, SchemaFile
 from harness import run
 
@@ -122,7 +122,7 @@ def test_what_cannot_be_read_with_certainty_is_refused_without_showing_a_card(co
 
 def chargebacks(content, **named):
     Path("chargebacks.csv").write_text(content)
-    return read_reports(Path("chargebacks.csv"), SchemaFile(label="is_fraud"), LabelColumns(**named))
+    return read_reports(Path("chargebacks.csv"), SchemaFile(label="is_fraud"), LabelColumns(**named))[0]
 
 
 def test_column_names_written_as_words_are_found():

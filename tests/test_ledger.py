@@ -2,6 +2,7 @@
 
 import json
 import stat
+import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -18,6 +19,7 @@ from fraudgate.errors import IdConflict, LedgerError, SettingsError, UnknownId
 from fraudgate.gate import Tally
 from fraudgate.http.feedback import label_each, read_labels
 from fraudgate.ledger import Ledger, id_index, migrations, upkeep
+from fraudgate.ledger.database import BadStatement
 from fraudgate.ledger.decisions import find_decision
 from fraudgate.ledger.export import export
 from fraudgate.ledger.hashing import Hasher
@@ -132,7 +134,7 @@ def test_racing_workers_record_each_id_once_and_agree(request, store, ledger, hi
 
 def test_the_latest_report_wins_and_corrections_keep_their_history(gate, ledger):
     gate.score(GOOD | {"transaction_id": "t"})
-    reports = [Report("t", True, 2000.0), Report("t", False, 3000.0), Report("t", True, 1000.0), Report("other", True)]
+    reports = [Report("t", True, 1.2e9), Report("t", False, 1.3e9), Report("t", True, 1.1e9), Report("other", True)]
     assert file_reports(ledger, reports) == (3, 0, ["other"])
     assert file_reports(ledger, reports[:3]) == (0, 3, [])
     assert find_decision(ledger, "t").label.is_fraud is False
@@ -226,7 +228,8 @@ def test_an_export_is_ready_for_train_and_its_hashes_are_not_hashed_again(simula
 
 def everything_stored(ledger):
     tables = [name for (name,) in ledger.connection.execute(ledger.database.tables_sql)]
-    files = b"".join(path.read_bytes() for path in Path().glob("fraudgate.db*"))
+    # In another process, since closing one of these files here would drop SQLite's locks on it.
+    files = subprocess.check_output(["cat", *Path().glob("fraudgate.db*")], input=b"")
     return files + repr([ledger.connection.execute(f"SELECT * FROM {table}") for table in tables]).encode()
 
 
@@ -284,7 +287,7 @@ def test_a_migration_keeps_the_data_and_a_failed_one_changes_nothing(gate, store
     first, released = gate.score(BAD | {"transaction_id": "t"}), migrations.MIGRATIONS
     step = ["ALTER TABLE payments ADD COLUMN note TEXT"]
     monkeypatch.setattr(migrations, "MIGRATIONS", [*released, [*step, "NOT SQL"]])
-    with pytest.raises(Exception, match="cannot be used"):
+    with pytest.raises(BadStatement):
         reopen(store)
     monkeypatch.setattr(migrations, "MIGRATIONS", [*released, step])
     for _ in range(2):

@@ -17,6 +17,7 @@ from fraudgate import Scorer
 from harness import run
 
 RELEASES = sorted((Path(__file__).parent / "releases").glob("[0-9]*"))
+CARD_IN_ID = "order-4111111111111111"
 each_release = pytest.mark.parametrize("release", RELEASES, ids=lambda folder: folder.name)
 
 
@@ -69,6 +70,9 @@ def test_a_released_ledger_opens_whole(release, kind, request, serve, tmp_path):
 
     run("export", "--out", "now.parquet", cwd=tmp_path, **store)
     now, then = pl.read_parquet("now.parquet"), pl.read_parquet(release / f"{kind}.export.parquet")
+    # The changelog names the two kinds of id that an export now spells in another way.
+    (encrypted,) = (each for each in now["transaction_id"] if each.startswith("fgi1_"))
+    then = then.with_columns(pl.col("transaction_id").replace({"padded  ": "padded", CARD_IN_ID: encrypted}))
     assert_frame_equal(now.select(then.columns), then, check_exact=True)
 
     service = serve("--model", release / "history", **store)  # Its costs are not those of the first answers.
@@ -76,6 +80,10 @@ def test_a_released_ledger_opens_whole(release, kind, request, serve, tmp_path):
         assert service.post("/score", json=each["request"]).json() == each["reply"]
         record = service.get("/admin/decision", params={"id": each["reply"]["transaction_id"]}).json()
         assert {name: record[name] for name in each["record"]} == each["record"]
+    assert (
+        service.get(f"/decisions/{encrypted}").json()["inputs"]
+        == service.get(f"/decisions/{CARD_IN_ID}").json()["inputs"]
+    )
 
     for each in expected["later"]:
         reply = service.post("/score", json=each["request"]).json()

@@ -21,7 +21,7 @@ def validator(prefix, hide=None):
         Field(name=f"{prefix}risk", kind="number", required=False),
         Field(name=f"{prefix}online", kind="boolean", required=False),
     ]
-    return Validator(Schema(label="fraud", fields=fields), hide)
+    return Validator(Schema(label="fraud", fields=fields), hide=hide)
 
 
 def stored(checker, transaction):
@@ -57,7 +57,7 @@ def test_every_problem_is_named_at_once():
 
 @pytest.mark.parametrize("amount", [5, 5.0, np.float32(5), np.int64(5)])
 def test_an_entity_is_hidden_once_and_the_rest_is_kept_as_read(amount):
-    checker = validator("", hide=lambda card: f"hash of {card}")
+    checker = validator("", hide={"card": lambda card: f"hash of {card}"})
     kept = stored(checker, {"amount": amount, "card": 41, "shop": " Cafe ", "other": 1})
     assert json.dumps(kept, sort_keys=True) == (
         '{"amount": 5.0, "card": "hash of 41", "online": null, "risk": null, "shop": "cafe"}'

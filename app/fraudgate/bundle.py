@@ -4,6 +4,7 @@ import hashlib
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Self
 
@@ -46,9 +47,14 @@ class Bundle:
 
     manifest: Manifest
     files: Mapping[str, bytes]
-    digest: str
-    """SHA-256 of the manifest's canonical JSON, which holds the checksum of every graph."""
+    manifest_json: bytes
+    """As its release wrote it. Writing `manifest` out again could add keys, and so change the digest."""
     origin: str = "the bundle"
+
+    @cached_property
+    def digest(self) -> str:
+        """SHA-256 of the manifest's canonical JSON, which holds the checksum of every graph."""
+        return checksum(json.dumps(json.loads(self.manifest_json), sort_keys=True, separators=(",", ":")).encode())
 
     @property
     def version(self) -> str:
@@ -60,12 +66,12 @@ class Bundle:
 
     @classmethod
     def of(cls, manifest: Manifest, files: Mapping[str, bytes]) -> Self:
-        return cls(manifest, files, _digest(json.loads(manifest.model_dump_json())))
+        return cls(manifest, files, manifest.model_dump_json().encode() + b"\n")
 
     @classmethod
     def read(cls, path: Path | None) -> Self:
         folder = locate(path)
-        manifest, digest = _read_manifest(folder / MANIFEST)
+        manifest, manifest_json = _read_manifest(folder / MANIFEST)
         files = {}
         for name, expected in manifest.checksums.items():
             if Path(name).name != name or not (folder / name).is_file():
@@ -73,23 +79,19 @@ class Bundle:
             files[name] = (folder / name).read_bytes()
             if checksum(files[name]) != expected:
                 raise BundleError(f"{folder / name} does not match its checksum. {_MEND}")
-        return cls(manifest, files, digest, str(folder))
+        return cls(manifest, files, manifest_json, str(folder))
 
     def write(self, folder: Path) -> None:
         """Fill a new folder. Callers make that atomic with `atomic.replacing`."""
         folder.mkdir()
         for name, content in self.files.items():
             (folder / name).write_bytes(content)
-        (folder / MANIFEST).write_text(self.manifest.model_dump_json() + "\n", encoding="utf-8")
+        (folder / MANIFEST).write_bytes(self.manifest_json)
 
 
-def _digest(document: object) -> str:
-    return checksum(json.dumps(document, sort_keys=True, separators=(",", ":")).encode())
-
-
-def _read_manifest(path: Path) -> tuple[Manifest, str]:
+def _read_manifest(path: Path) -> tuple[Manifest, bytes]:
     try:
-        document = json.loads(path.read_bytes())
+        document = json.loads(content := path.read_bytes())
     except OSError as error:
         raise BundleError(
             f"{path} cannot be read ({error.strerror}). Name a folder that `fraudgate train` wrote."
@@ -110,4 +112,4 @@ def _read_manifest(path: Path) -> tuple[Manifest, str]:
         raise BundleError(f"{path} is damaged: its features do not follow from its schema. {_MEND}")
     if ANOMALY_MODEL not in manifest.models:
         raise BundleError(f"{path} is damaged: it lists no {ANOMALY_MODEL} model. {_MEND}")
-    return manifest, _digest(document)
+    return manifest, content

@@ -30,7 +30,7 @@ class Feature(NamedTuple):
 
 
 def features_of(schema: Schema) -> list[Feature]:
-    kinds = {field.name: field.kind for field in schema.fields}
+    kinds = schema.kinds
     found = [Feature(name, "boolean" if kinds[name] == "boolean" else "number", name) for name in schema.numeric]
     for name in schema.names("category"):
         found += [Feature(f"{name}_risk", "risk", name), Feature(f"{name}_share", "share", name)]

@@ -10,13 +10,14 @@ import msgspec
 import numpy as np
 from pydantic_core import to_json
 
-from fraudgate import values
 from fraudgate.arrays import Floats, Ints
 from fraudgate.bundle import Bundle
 from fraudgate.errors import IdConflict, Problem, Refusal, SettingsError, TooLarge
 from fraudgate.ledger import Ledger
 from fraudgate.ledger.core import PAUSE_BETWEEN_WRITES, pack_inputs
-from fraudgate.ledger.labels import Report, Submission, file_feedback
+from fraudgate.ledger.entities import hiders
+from fraudgate.ledger.feedback import read_report
+from fraudgate.ledger.labels import Submission, file_feedback
 from fraudgate.ledger.policies import Policy
 from fraudgate.payments import Payments
 from fraudgate.scorer import Result, Scorer
@@ -62,12 +63,14 @@ class Gate:
     def __init__(self, scorer: Scorer, ledger: Ledger | None) -> None:
         self.scorer, self.ledger = scorer, ledger
         self._schema = scorer.schema
-        self.validator = Validator(scorer.schema, ledger.hasher.entity) if ledger else scorer.validator
+        self.validator = scorer.validator
         self._policy = Policy.of(scorer.bundle, scorer.model.name, scorer.costs)
         self.history: HistoryCache | None = None
         try:
             if ledger:
                 ledger.register(self._policy)
+                manifest = scorer.bundle.manifest
+                self.validator = Validator(scorer.schema, manifest.training.period, hiders(ledger, manifest))
             if scorer.recipe:
                 self._load_history()
         except BaseException:
@@ -75,16 +78,27 @@ class Gate:
             raise
 
     @classmethod
-    def open(cls, settings: Settings, bundle: Bundle, ledger: Ledger | None = None) -> Self:
+    def open(cls, settings: Settings, bundle: Bundle, ledger: Ledger | None = None, *, create: bool = True) -> Self:
         """`ledger` is that of the settings, if it is open already."""
         scorer = Scorer(bundle, costs=settings.costs, model=settings.scorer, cold_start=settings.cold_start)
-        return cls(scorer, None if settings.ledger_is_off else ledger or Ledger.open(settings))
+        return cls(scorer, None if settings.ledger_is_off else ledger or Ledger.open(settings, create=create))
 
     @classmethod
     def load(cls, path: str | Path | None = None) -> Self:
         """With the service's settings, and so with its ledger."""
         settings = Settings.load(model=Path(path) if path else None)
         return cls.open(settings, Bundle.read(settings.model))
+
+    def check_ledger(self, *, recovering: bool) -> None:
+        """Raise unless a payment could be recorded now."""
+        assert self.ledger
+        self.ledger.check_writable(thoroughly=recovering)
+        self.ledger.answers([""])
+        if recovering:  # A standby that has taken over may lack the latest rows.
+            self.ledger.register(self._policy)
+        if self.history:
+            with self.ledger.connection.transaction():
+                self.history.step()
 
     def close(self) -> None:
         if self.ledger:
@@ -123,11 +137,12 @@ class Gate:
         replies = self.decide_all([_as_json(transaction) for transaction in transactions], Tally())
         return [msgspec.json.decode(reply, type=Result) for reply in replies]
 
-    def feedback(self, transaction_id: str | int, *, is_fraud: bool, reported_at: float | None = None) -> None:
-        """`reported_at` is in epoch seconds."""
+    def feedback(self, transaction_id: str | int, *, is_fraud: bool, reported_at: float | str | None = None) -> None:
+        """`reported_at` is in epoch seconds or ISO 8601, as for POST /feedback."""
         if self.ledger is None:
             raise SettingsError("FRAUDGATE_LEDGER is off, so there is no payment to label.")
-        report = Report(values.identifier(transaction_id), is_fraud, reported_at)
+        label = {"transaction_id": transaction_id, "is_fraud": is_fraud, "reported_at": reported_at}
+        report = read_report(parse_json(_as_json(label)), self._schema)
         if isinstance(outcome := file_feedback(self.ledger, [Submission([report], listed=False)])[0], Refusal):
             raise outcome
 

@@ -10,7 +10,7 @@ from fraudgate.arrays import Floats, Matrix
 from fraudgate.features import CategoryTable, Encoder
 from fraudgate.schema import Frozen, Schema
 
-FORMAT = 1
+FORMAT = 2
 ANOMALY_MODEL = "gaussian"
 
 QUANTILE_LEVELS = (0.001, 0.01, 0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99, 0.999)

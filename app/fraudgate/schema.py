@@ -111,6 +111,12 @@ class SchemaFile(Frozen):
     def entity_columns(self) -> list[str]:
         return list(dict.fromkeys(column for columns in self.entities.values() for column in columns))
 
+    @property
+    def entity_categories(self) -> list[str]:
+        """A column that alone is an entity may be a card number, so it is never a category as well."""
+        alone = {columns[0] for columns in self.entities.values() if len(columns) == 1}
+        return [name for name in self.entity_columns if name in self.categorical and name not in alone]
+
     @cached_property
     def zone(self) -> ZoneInfo | None:
         return ZoneInfo(self.timezone) if self.timezone else None
@@ -142,6 +148,12 @@ class Schema(SchemaFile):
     """A schema file, with the fields that training found in the data."""
 
     fields: tuple[Field, ...]
+    spelling: Literal[1, 2] = 1
+    """See `values.SPELLING`. Bundles of format 1 do not say."""
+
+    @cached_property
+    def kinds(self) -> dict[str, Kind]:
+        return {field.name: field.kind for field in self.fields}
 
     def names(self, *kinds: Kind) -> list[str]:
         return [field.name for field in self.fields if field.kind in kinds]

@@ -62,7 +62,7 @@ class Scorer:
         self.cold_start = cold_start
         self.recipe = Recipe.of(bundle.schema)
         self.model = Model(bundle, model or bundle.manifest.default_model)
-        self.validator = Validator(bundle.schema)
+        self.validator = Validator(bundle.schema, bundle.manifest.training.period)
         self.encoder = bundle.manifest.encoder()
         self.explainer = Explainer(bundle.manifest)
         self._gaussian = Model(bundle, ANOMALY_MODEL, explaining=False)

@@ -6,17 +6,16 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Self
 
-from dotenv.parser import parse_stream
 from pydantic import AfterValidator, BeforeValidator, Field, SecretStr, ValidationError
 
 from fraudgate.costs import Costs
+from fraudgate.env_file import read_env_file
 from fraudgate.errors import SettingsError
 from fraudgate.schema import Frozen, did_you_mean, explain
 
-ENV_FILE = Path(".env")
 _OUR_PREFIXES = ("FRAUDGATE_", "C_FN", "C_FP", "C_REVIEW")
-_OUR_NAME = re.compile(rf"(?:^|[\s:])((?:{'|'.join(_OUR_PREFIXES)})\w*)")
-"""The name alone: what follows it on a malformed line may be a key."""
+_UNEXPANDED = re.compile(r"\$\{[A-Za-z_]\w*[:}?+-]|(?:^|,)\s*\$(?:[A-Z_][A-Z0-9_]*|\([A-Za-z_]\w*\))\s*(?:$|[,/])")
+"""A reference that was passed on as text, as systemd, `docker run --env-file` and Kubernetes can do."""
 _KUBERNETES_PREFIXES = ("FRAUDGATE_PORT", "FRAUDGATE_SERVICE_")
 _OPTIONS = {"FRAUDGATE_HOST": "--host", "FRAUDGATE_WORKERS": "--workers"}
 
@@ -54,6 +53,8 @@ class Settings(Frozen):
     )
     api_keys: Keys = Field((), alias="FRAUDGATE_API_KEYS", description="Keys that may score")
     admin_keys: Keys = Field((), alias="FRAUDGATE_ADMIN_KEYS", description="Keys that may read and label")
+    tls_cert: Folder | None = Field(None, alias="FRAUDGATE_TLS_CERT", description="A PEM certificate, for HTTPS")
+    tls_key: Folder | None = Field(None, alias="FRAUDGATE_TLS_KEY", description="Its private key")
     cold_start: bool = Field(
         False, alias="FRAUDGATE_COLD_START", description="Serve a history bundle without its history"
     )
@@ -75,6 +76,11 @@ class Settings(Frozen):
     def load(cls, *, model: Path | None = None) -> Self:
         """`model` is the --model option, which beats FRAUDGATE_MODEL."""
         given = _from_file() | _ours(os.environ) | ({"FRAUDGATE_MODEL": str(model)} if model else {})
+        for name, value in _ours(os.environ).items():
+            if _UNEXPANDED.search(value):
+                raise SettingsError(
+                    f"{name} holds a reference to a variable, which nothing has expanded. Give its value."
+                )
         known = [field.alias or "" for field in cls.model_fields.values()]
         for name in sorted(given.keys() - known):
             if name in _OPTIONS:
@@ -85,6 +91,8 @@ class Settings(Frozen):
         except ValidationError as error:
             raise SettingsError(f"{explain(error)}.") from None
         _ = settings.costs
+        if (settings.tls_cert is None) != (settings.tls_key is None):
+            raise SettingsError("FRAUDGATE_TLS_CERT and FRAUDGATE_TLS_KEY go together. Set both, or neither.")
         return settings
 
     @property
@@ -100,6 +108,9 @@ class Settings(Frozen):
     @property
     def ledger_is_off(self) -> bool:
         return self.ledger.get_secret_value().lower() == "off"
+
+    def has_ledger_of(self, other: "Settings") -> bool:
+        return (self.ledger, self.hash_key) == (other.ledger, other.hash_key)
 
     @property
     def has_keys(self) -> bool:
@@ -122,15 +133,4 @@ def _ours(variables: Mapping[str, str]) -> dict[str, str]:
 
 
 def _from_file() -> dict[str, str]:
-    if not ENV_FILE.is_file():
-        return {}
-    try:
-        with ENV_FILE.open(encoding="utf-8-sig") as stream:
-            lines = list(parse_stream(stream))
-    except (OSError, UnicodeDecodeError):
-        raise SettingsError(f"{ENV_FILE} cannot be read. Save it as UTF-8, readable by this user.") from None
-    for line in lines:
-        malformed = line.error or (line.key and (line.value is None or not line.key.isidentifier()))
-        if malformed and (name := _OUR_NAME.search(line.original.string.upper())):
-            raise SettingsError(f"{ENV_FILE}: the line for {name[1]} is malformed. Write it as NAME=value.")
-    return _ours({line.key: line.value for line in lines if line.key and line.value is not None})
+    return _ours(read_env_file(_OUR_PREFIXES))

@@ -12,10 +12,10 @@ import pydantic
 from msgspec.structs import astuple
 from pydantic_core import from_json
 
-from fraudgate import values
+from fraudgate import possible_times, values
 from fraudgate.errors import InvalidTransaction, Problem
 from fraudgate.payments import Payments
-from fraudgate.schema import Field, Schema
+from fraudgate.schema import Field, Kind, Schema
 
 DEEPEST_NESTING = 32
 
@@ -70,9 +70,14 @@ def problems_in(error: pydantic.ValidationError) -> list[Problem]:
 
 
 class Validator:
-    def __init__(self, schema: Schema, hide: Callable[[str | None], str | None] | None = None) -> None:
-        """`hide` replaces each entity's value, so that no card number gets any further."""
-        self._schema, self._hide = schema, hide
+    def __init__(
+        self,
+        schema: Schema,
+        trained_on: possible_times.Period = None,
+        hide: Mapping[str, Callable[[str | None], str | None]] | None = None,
+    ) -> None:
+        """`hide` replaces the values of the fields that it names, so that no card number gets any further."""
+        self._schema, self._trained_on, self._hide = schema, trained_on, hide or {}
         named = {field.name: field for field in schema.fields}
         self._fields = {f"field_{at}": named[name] for at, name in enumerate(schema.inputs)}
         self._readers = {slot: self._reader(field) for slot, field in self._fields.items()}
@@ -90,9 +95,9 @@ class Validator:
     def _reader(self, field: Field) -> Callable[[object], object]:
         if field.kind == "number":
             return lambda value: None if value is None and not field.required else _number(value, _lowest(field))
-        read = READERS[field.kind]
+        read = reader_for(field.kind, self._schema)
         currency = self._schema.currency if field.kind == "currency" else None
-        hide = self._hide if field.kind == "entity" else None
+        hide = self._hide.get(field.name)
 
         def checked(value: object) -> object:
             result = None if value is None else read(value)
@@ -131,9 +136,11 @@ class Validator:
         if not (columns := self._schema.time):
             return inputs, None
         try:
-            return inputs, self._schema.instant(" ".join(astuple(inputs)[-len(columns) :]))
+            moment = self._schema.instant(" ".join(astuple(inputs)[-len(columns) :]))
+            possible_times.check_payment(moment, self._trained_on)
         except ValueError as error:
             raise refusal(" and ".join(columns), str(error)) from None
+        return inputs, moment
 
     def _at_once(self, transaction: Mapping[str, Any]) -> Inputs:
         inputs = msgspec.convert(transaction, self._struct)
@@ -208,11 +215,14 @@ def _currency_code(value: object) -> str | None:
     return code and code.upper()
 
 
-READERS: dict[str, Callable[[object], Any]] = {
-    "boolean": values.boolean,
-    "category": values.category,
-    "entity": values.key,
-    "time": _time_text,
-    "currency": _currency_code,
-}
-"""How each kind of field other than a number is read, from JSON or from a cell."""
+def reader_for(kind: Kind, schema: Schema) -> Callable[[object], Any]:
+    """How a kind of field other than a number is read, from JSON or from a cell."""
+    spelling = schema.spelling
+    readers: dict[Kind, Callable[[object], Any]] = {
+        "boolean": values.boolean,
+        "category": lambda value: values.category(value, spelling),
+        "entity": lambda value: values.key(value, spelling),
+        "time": _time_text,
+        "currency": _currency_code,
+    }
+    return readers[kind]

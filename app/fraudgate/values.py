@@ -7,11 +7,21 @@ import re
 import unicodedata
 from datetime import UTC, datetime, timedelta, tzinfo
 from functools import lru_cache
+from typing import Final
+
+from fraudgate.card_numbers import is_card_number
 
 LARGEST_NUMBER = 3.4e38
 """Models compute in float32."""
 LONGEST_TEXT = 256
 LONGEST_ID = 128
+HASH, ENCRYPTED_ID = "fgh1_", "fgi1_"
+"""How the ledger's stand-ins for a card number begin, and for an id that may hold one."""
+LONGEST_ENCRYPTED_ID = 720
+NO_TEXT = ("", "NULL", "null", "\\N", "#N/A")
+"""How exports write a missing value."""
+SPELLING: Final = 2
+"""Which values `key` takes for the same. A bundle keeps the rules that it was trained under."""
 LAST_EPOCH_SECOND = 99_999_999_999
 """In the year 5138. Anything later is milliseconds, or a mistake."""
 
@@ -24,9 +34,13 @@ SECONDS_IN = {"d": 86_400, "h": 3600, "m": 60, "s": 1}
 _WHOLE_NUMBER = re.compile(r"(-?\d+)[.,]0+")
 ROUNDED_NUMBER = r"\d(?:[.,]\d+)?[eE]\+\d\d"
 _ROUNDED_NUMBER = re.compile(ROUNDED_NUMBER)
+_ROUNDED = "is a long number that has been rounded, as spreadsheets do; it is needed as text"
 IN_THOUSANDS = r"\d{1,3}(?:(?:,\d{3}){4,6}|(?:\.\d{3}){4,6}|(?:['\s]\d{3}){4,6})"
 """A card number with thousands marks. An IP address has fewer groups."""
-_GROUPED_CARD = re.compile(r"\d{4}(?:[ -]\d{1,6}){2,4}|" + IN_THOUSANDS)
+_IN_GROUPS = re.compile(r"\d{4}(?:[ -]\d{1,6}){2,4}|" + IN_THOUSANDS)
+_AS_ON_A_CARD = re.compile(r"\d{4}(?:[ -]\d{4}){2,3}(?:[ -]\d{1,3})?|\d{4}[ -]\d{6}[ -]\d{4,5}|" + IN_THOUSANDS)
+_WHOLE_THOUSANDS = re.compile(r"-?[1-9]\d{0,2}[.,]000")
+_HASHED = re.compile(HASH + "[0-9a-f]{32}")
 _CONTROL = re.compile(r"[\x00-\x1f\x7f]")
 _EPOCH = re.compile(r"\d+(?:\.\d+)?")
 _NUMBER_OR_DATE = re.compile(r"(?:199|20\d)\d(?:0[1-9]|1[0-2])[0-3]\d|4\d{4}\.\d*[1-9]\d*")
@@ -49,37 +63,56 @@ def _as_text(value: object) -> str:
     return str(int(value)) if value.is_integer() else repr(value)
 
 
+def trimmed_id(text: str) -> str:
+    """The one spelling of an id, in requests, files and the ledger."""
+    return text.strip() if text.isascii() else unicodedata.normalize("NFC", text).strip()
+
+
 def identifier(value: object) -> str:
-    """A transaction id. The number 7 and the text "7" are the same id."""
-    text = value if type(value) is str else _as_text(value)
-    if not 0 < len(text) <= LONGEST_ID or (not text.isprintable() and _CONTROL.search(text)):
+    """A transaction id. The number 7 and the texts "7" and " 7 " are the same id."""
+    text = trimmed_id(value if type(value) is str else _as_text(value))
+    fits = len(text) <= LONGEST_ID or (text.startswith(ENCRYPTED_ID) and len(text) <= LONGEST_ENCRYPTED_ID)
+    if not (text and fits) or (not text.isprintable() and _CONTROL.search(text)):
         raise ValueError(f"must have 1 to {LONGEST_ID} characters, and no control characters")
+    if text in NO_TEXT:
+        raise ValueError("is a word for a missing value, and not an id")
+    if "+" in text and _ROUNDED_NUMBER.fullmatch(text):
+        raise ValueError(_ROUNDED)
     return text
 
 
-def key(value: object) -> str | None:
-    """An entity's value. Leading zeros and letter case count; blank is missing.
+def is_hash(value: object) -> bool:
+    return isinstance(value, str) and value.startswith(HASH) and _HASHED.fullmatch(value) is not None
+
+
+def key(value: object, spelling: int = SPELLING) -> str | None:
+    """An entity's value. Leading zeros, letter case and punctuation count, except within a card number.
 
     >>> {key(123), key(123.0), key("123"), key(" 123.0 ")}, key("01234"), key("4111 1111 1111 1111")
     ({'123'}, '01234', '4111111111111111')
+    >>> key("1234-5-67"), key("10,000"), key("1234-5-67", spelling=1), key("10,000", spelling=1)
+    ('1234-5-67', '10,000', '1234567', '10')
     """
     text = _as_text(value).strip()
     if len(text) > LONGEST_TEXT:
         raise ValueError(f"is longer than {LONGEST_TEXT} characters")
     if text.isalnum() and text.isascii():
         return text
-    if whole := _WHOLE_NUMBER.fullmatch(text):
+    if (whole := _WHOLE_NUMBER.fullmatch(text)) and (spelling == 1 or not _WHOLE_THOUSANDS.fullmatch(text)):
         return whole[1]
-    if _GROUPED_CARD.fullmatch(text):
-        return re.sub(r"\D", "", text)
     if _ROUNDED_NUMBER.fullmatch(text):
-        raise ValueError("is a long number that has been rounded, as spreadsheets do; it is needed as text")
-    return " ".join(unicodedata.normalize("NFC", text).split()) or None
+        raise ValueError(_ROUNDED)
+    tidy = " ".join(unicodedata.normalize("NFC", text).split())
+    if _IN_GROUPS.fullmatch(text if spelling == 1 else tidy):
+        digits = re.sub(r"\D", "", text)
+        if spelling == 1 or _AS_ON_A_CARD.fullmatch(tidy) or is_card_number(digits):
+            return digits
+    return tidy or None
 
 
-def category(value: object) -> str | None:
+def category(value: object, spelling: int = SPELLING) -> str | None:
     """A category's value, in which letter case does not count."""
-    text = key(str(value) if isinstance(value, bool) else value)
+    text = key(str(value) if isinstance(value, bool) else value, spelling)
     return text and text.casefold()
 
 

@@ -7,6 +7,7 @@ from typing import Literal
 import polars as pl
 
 from fraudgate import values
+from fraudgate.card_numbers import passes_luhn
 from fraudgate.errors import DataError
 from fraudgate.files.cells import as_text, spelt_as, without_missing
 from fraudgate.files.records import EXPORT_COLUMNS, LABEL_SOURCE
@@ -36,11 +37,7 @@ class Profile:
     def holds_card_numbers(self) -> bool:
         """Stricter than `long_digits`, which barcodes and merchant numbers have too."""
         keys = [re.sub(r"\.0+$|\D", "", cell) for cell in self.sample.unique().sort().head(200)]
-        return self.long_digits and sum(map(_passes_luhn, keys)) >= 0.8 * len(keys)
-
-
-def _passes_luhn(digits: str) -> bool:
-    return sum(sum(divmod(int(digit) << (at % 2), 10)) for at, digit in enumerate(reversed(digits))) % 10 == 0
+        return self.long_digits and sum(map(passes_luhn, keys)) >= 0.8 * len(keys)
 
 
 def profiles(table: Table, names: list[str]) -> dict[str, Profile]:
@@ -86,9 +83,7 @@ def default_schema(table: Table, label: str | None) -> SchemaFile:
 def resolve(table: Table, file: SchemaFile) -> Schema:
     """The schema with its fields, all optional until the data has been read."""
     kinds: dict[str, Kind] = dict.fromkeys(file.entity_columns, "entity")
-    # A column that alone is an entity may be a card number, so its values never go into a bundle.
-    alone = {columns[0] for columns in file.entities.values() if len(columns) == 1}
-    kinds |= {name: "category" for name in file.categorical if name not in alone}
+    kinds |= {name: "category" for name in file.categorical if name not in kinds or name in file.entity_categories}
     kinds |= dict.fromkeys(file.time, "time")
     if file.amount:
         kinds[file.amount] = "number"
@@ -122,7 +117,7 @@ def resolve(table: Table, file: SchemaFile) -> Schema:
     ]
     if not file.entities and not any(field.kind in ("number", "boolean", "category") for field in fields):
         raise DataError(f"{table.path} has no column to learn from. Give it inputs besides the label.")
-    return Schema(**file.model_dump(), fields=tuple(fields))
+    return Schema(**file.model_dump(), fields=tuple(fields), spelling=values.SPELLING)
 
 
 def _refuse_unnamed(table: Table, unnamed: list[Profile], file: SchemaFile) -> None:

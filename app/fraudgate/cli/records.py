@@ -27,7 +27,13 @@ def existing_ledger() -> "Ledger":
 
 
 @commands.command()
-def backfill(data: Data, model: ModelPath = None) -> None:
+def backfill(
+    data: Data,
+    model: ModelPath = None,
+    skip_conflicts: Annotated[
+        bool, typer.Option("--skip-conflicts", help="Leave out rows whose ids are recorded with other content.")
+    ] = False,
+) -> None:
     """Load past payments into the ledger, for history. Their labels come too, and it is safe to repeat."""
     from fraudgate.bundle import Bundle
     from fraudgate.ledger import Ledger, loading
@@ -36,10 +42,11 @@ def backfill(data: Data, model: ModelPath = None) -> None:
     settings = Settings.load(model=model)
     bundle = Bundle.read(settings.model)
     with Ledger.open(settings) as ledger, reading_for(bundle, data), working(f"Loading {data}") as progress:
-        loaded = loading.backfill(ledger, bundle, data, progress.advance)
+        loaded = loading.backfill(ledger, bundle, data, progress.advance, skip_conflicts=skip_conflicts)
     typer.echo(
         f"Loaded {loaded.payments:,} payments and {loaded.labels:,} labels into the ledger {ledger.database.name}. "
         f"{loaded.known:,} were already there."
+        + (f" Left out {loaded.conflicts:,} whose ids are recorded with other content." if loaded.conflicts else "")
     )
 
 
@@ -57,7 +64,7 @@ def labels(
     import polars as pl
 
     from fraudgate.files.writer import check_output, writing
-    from fraudgate.ledger import loading
+    from fraudgate.ledger import chargebacks
     from fraudgate.ledger.labels import file_reports
     from fraudgate.schema import SchemaFile
 
@@ -66,14 +73,16 @@ def labels(
         check_writable(unmatched.parent)
     with existing_ledger() as ledger, working(f"Importing {data}"):
         schemas = [policy.input_schema for policy in ledger.policies().values()]
-        named = loading.LabelColumns(id_column, label, reported_at, time_format, all_fraud)
+        named = chargebacks.LabelColumns(id_column, label, reported_at, time_format, all_fraud)
         try:
-            reports = loading.read_reports(data, schemas[-1] if schemas else SchemaFile(label="is_fraud"), named)
+            reports, place = chargebacks.read_reports(
+                data, schemas[-1] if schemas else SchemaFile(label="is_fraud"), named
+            )
         except DataError as error:
             if "time_format" in str(error):  # The reader's advice is for a schema file, and here there is none.
                 raise DataError(f"{error} For this command, the format goes in --time-format.") from None
             raise
-        filed = file_reports(ledger, reports)
+        filed = file_reports(ledger, reports, place=place)
     typer.echo(
         f"Recorded {filed.recorded:,} labels; {filed.repeated:,} were already there; "
         f"{len(filed.unmatched):,} match no payment."
@@ -134,11 +143,13 @@ def erase(
     dry_run: DryRun = False,
 ) -> None:
     """Delete one cardholder's payments, labels and history."""
-    from fraudgate.ledger import upkeep
+    from fraudgate.ledger import erasure
 
     with existing_ledger() as ledger:
         if value is None:
             value = typer.prompt("Value", hide_input=True) if sys.stdin.isatty() else sys.stdin.readline()
         with working("Erasing"):
-            erased = upkeep.erase(ledger, entity, value or "", dry_run=dry_run)
-    typer.echo(f"{'Would erase' if dry_run else 'Erased'} {erased:,} payments.")
+            erased = erasure.erase(ledger, entity, value or "", dry_run=dry_run)
+    typer.echo(f"{'Would erase' if dry_run else 'Erased'} {erased.payments:,} payments.")
+    if erased.advice:
+        typer.echo(erased.advice)

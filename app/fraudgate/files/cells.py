@@ -15,7 +15,6 @@ from fraudgate.payments import Texts
 
 Cell = TypeVar("Cell")
 
-_NO_TEXT = ["", "NULL", "null", "\\N", "#N/A"]
 _NO_NUMBER = ["", "null", "\\n", "#n/a", "n/a", "na", "nan", "none"]
 """As text, NA is Namibia; as a number, it can only be missing."""
 
@@ -32,13 +31,15 @@ _SPELLING = {
 
 def as_text(column: pl.Series) -> pl.Series:
     """A column's cells as trimmed text, null where empty."""
-    if column.dtype != pl.String:
+    if column.dtype.is_decimal():  # Its trailing zeros are the type's, and 10.000 is not ten thousand.
+        column = column.cast(pl.String).str.replace(r"\.0+$", "")
+    elif column.dtype != pl.String:
         try:
             column = column.cast(pl.String)
         except pl.exceptions.PolarsError:
             raise DataError(f'"{column.name}" holds {column.dtype} values. Ignore it in the schema.') from None
     trimmed = column.str.strip_chars()
-    return trimmed.set(trimmed.is_in(_NO_TEXT), None)
+    return trimmed.set(trimmed.is_in(values.NO_TEXT), None)
 
 
 def without_missing(text: pl.Series) -> pl.Series:
@@ -179,7 +180,8 @@ class Cells:
         if (rounded := ids.str.contains(f"^{values.ROUNDED_NUMBER}$").fill_null(False)).any():
             why = "is a long number that a spreadsheet has rounded. Save the column as text"
             self.refuse(chunk, name, rounded.to_numpy(), why)
-        doubtful = (ids.str.len_chars() > values.LONGEST_ID) | ids.str.contains(r"\p{Cc}")
-        if doubtful.any():
-            self.mapped(chunk.filter(doubtful), ids.filter(doubtful), values.identifier)
+        # Short ids of visible ASCII are in their one spelling already.
+        if (doubtful := ~ids.str.contains(f"^[!-~]{{1,{values.LONGEST_ID}}}$").fill_null(True)).any():
+            codes, found = self.mapped(chunk.filter(doubtful), ids.filter(doubtful), values.identifier, secret=True)
+            ids = ids.scatter(doubtful.arg_true(), pl.Series(found, dtype=pl.String).gather(codes))
         return ids

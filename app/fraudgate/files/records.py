@@ -12,7 +12,7 @@ from fraudgate.files.cells import Cells, as_text
 from fraudgate.files.table import ROW, Table
 from fraudgate.payments import Payments, Rows, Texts
 from fraudgate.schema import Field, Schema
-from fraudgate.transactions import READERS
+from fraudgate.transactions import reader_for
 
 LABEL_SOURCE = "label_source"
 """Marks a file as an export of the ledger, in which an "estimated" label is a probability."""
@@ -136,7 +136,8 @@ class _Reader:
             self._cells.refuse(chunk, field.name, missing, why, secret=True)
 
     def _texts(self, chunk: pl.DataFrame, field: Field) -> Texts:
-        column = self._cells.texts(chunk, field.name, READERS[field.kind], secret=field.kind == "entity")
+        read = reader_for(field.kind, self._schema)
+        column = self._cells.texts(chunk, field.name, read, secret=field.kind == "entity")
         self._check(chunk, field, np.array([value is None for value in column.values])[column.codes])
         if field.kind == "currency" and (currency := self._schema.currency):
             other = np.array([value not in (None, currency.code.upper()) for value in column.values])

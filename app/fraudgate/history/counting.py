@@ -10,12 +10,14 @@ import numpy as np
 
 from fraudgate.arrays import Floats, Ints, Matrix
 from fraudgate.history import kernel
-from fraudgate.history.recipe import DAY, Recipe
+from fraudgate.history.recipe import Recipe
 from fraudgate.payments import Payments, Texts
 
 Key = tuple[int, tuple[str, ...]]
 """Whose state it is: the position of an entity or, after those, of a pair; and its columns' values."""
 
+_CLOCK_ERROR = 600.0
+"""How far ahead of ours a caller's clock may be. Time zones differ by more."""
 _UNSEEN_PAIR = np.full(2, np.nan).tobytes()
 
 
@@ -31,6 +33,10 @@ class Events(NamedTuple):
     table: Floats
     """One row each, with the kernel's event columns."""
     texts: Mapping[str, Texts]
+    arrivals: Floats | None = None
+    """When each was recorded. None means now."""
+    clock: float = np.inf
+    """A time that other payments show to have passed. Without one, each entity's own payments are believed."""
 
     @classmethod
     def of(cls, payments: Payments, frauds: Floats | None = None, reported_at: Floats | None = None) -> "Events":
@@ -51,7 +57,7 @@ def replay(recipe: Recipe, events: Events, wanted: Ints | None = None) -> Matrix
     rows[wanted] = np.arange(len(wanted))
     slots = [_file_slots([events.texts[column] for column in columns]) for columns in recipe.owners]
     by_time = np.argsort(events.table[:, kernel.TIME], kind="stable")
-    return _run(recipe, events.table, by_time, slots, rows, None)[0]
+    return _run(recipe, events, by_time, slots, rows, None)[0]
 
 
 def without_history(recipe: Recipe, events: Events) -> Matrix:
@@ -60,7 +66,7 @@ def without_history(recipe: Recipe, events: Events) -> Matrix:
     slots = [
         np.where(_file_slots([events.texts[column] for column in columns]) < 0, -1, order) for columns in recipe.owners
     ]
-    return _run(recipe, events.table, order, slots, order, None)[0]
+    return _run(recipe, events, order, slots, order, None)[0]
 
 
 def advance(recipe: Recipe, events: Events, states: States, *, describe: bool = True) -> Matrix:
@@ -77,7 +83,7 @@ def advance(recipe: Recipe, events: Events, states: States, *, describe: bool = 
     loaded = states.load(keys)
     order = np.arange(len(events.table))
     stored = [loaded[start:end] for start, end in pairwise(ends)]
-    features, updated = _run(recipe, events.table, order, slots, order if describe else -1 - order, stored)
+    features, updated = _run(recipe, events, order, slots, order if describe else -1 - order, stored)
     times = np.zeros(len(keys) + 1)
     known = np.fmax(events.table[:, kernel.TIME], events.table[:, kernel.REPORTED])
     for start, owner_slots in zip(ends, slots, strict=False):
@@ -100,25 +106,25 @@ def _file_slots(columns: list[Texts]) -> Ints:
 
 def _run(
     recipe: Recipe,
-    table: Floats,
+    events: Events,
     arrival: Ints,
     slots: list[Ints],
     rows: Ints,
     stored: list[list[bytes]] | None,
 ) -> tuple[Matrix, list[list[bytes]]]:
-    entities = len(recipe.entities)
-    described, horizon = rows >= 0, time.time() + DAY
+    entities, table, described = len(recipe.entities), events.table, rows >= 0
+    horizons = (np.full(len(table), time.time()) if events.arrivals is None else events.arrivals) + _CLOCK_ERROR
     out = np.full((np.count_nonzero(described), len(recipe.features)), np.nan, np.float32)
     updated: list[list[bytes]] = [[] for _ in slots]
 
-    moves = np.full((len(recipe.pairs), len(table)), kernel.NO_MOVE)
+    moves = np.full((len(recipe.pairs), len(table), len(kernel.REACHES)), kernel.NO_MOVE)
     for pair, pair_slots in enumerate(slots[entities:]):
         if stored is None:
             states = np.full((pair_slots.max(initial=0) + 1, 2), np.nan)
         else:
             states = _unpack([state or _UNSEEN_PAIR for state in stored[entities + pair]], 2)
         is_new = np.full(len(table), np.nan)
-        kernel.run_pairs(table, arrival, pair_slots, states, is_new, moves[pair], horizon)
+        kernel.run_pairs(table, arrival, pair_slots, states, is_new, moves[pair], horizons)
         out[rows[described], pair] = is_new[described]
         if stored is not None:
             updated[entities + pair] = _pack(states, list(range(len(states) + 1)))
@@ -136,7 +142,7 @@ def _run(
             table,
             arrival[entity_slots[arrival].argsort(kind="stable")],
             entity_slots,
-            np.ascontiguousarray(moves[pairs].T),
+            np.ascontiguousarray(moves[pairs].transpose(1, 0, 2)),
             states,
             ends,
             rows,
@@ -144,7 +150,8 @@ def _run(
             column,
             recipe.label_delay,
             recipe.has_amount,
-            horizon,
+            horizons,
+            events.clock,
             stored is not None,
         )
         column += recipe.width_of(entity)

@@ -2,7 +2,9 @@
 
 An entity's state is a bounded table of time buckets in four tiers: payments by 5 minutes, by hour and by
 day, and fraud reports by the hour from which they count. Every update is a sum, a minimum or a maximum, so
-the state does not depend on the order in which events arrive.
+the features of a later payment do not depend on the order in which events arrived.
+
+Each event has a horizon, shortly after its arrival. A time beyond that cannot be true yet.
 """
 
 from collections.abc import Callable
@@ -24,13 +26,16 @@ WIDTHS = (300.0, HOUR, DAY)
 SPANS = (2 * HOUR, 30 * HOUR, MONTH + 2 * DAY)
 """How far back each tier keeps buckets: its longest window, and room for events that arrive late."""
 ANCHOR_RANK = 3
-"""Buckets expire by the age of the third newest, so that a wrong time or two cannot expire the rest."""
+"""A tier always keeps its span of buckets before the third newest. `_expire` says what else it keeps."""
 SPARE_BUCKETS = 8
+REACHES = (HOUR + WIDTHS[MINUTES], DAY + WIDTHS[HOURS])
+"""In the two tiers that count counterparts, no window covers payments that are further apart than this."""
 
 # A bucket's columns. From PARTNERS on, there is one for each pair that the entity belongs to: the number of
 # counterparts whose latest payment falls in the bucket. A report bucket has the hour from which it counts in
-# FIRST, the sum of its frauds' payment times in TOTAL, and that of their amounts in SQUARES.
-TIER, FIRST, LAST, COUNT, PRICED, TOTAL, SQUARES, LARGEST, PARTNERS = range(9)
+# FIRST, the sum of its frauds' payment times in TOTAL, and that of their amounts in SQUARES. WRITTEN numbers the
+# entity's payments in order of arrival, and is that of the last to fall in the bucket.
+TIER, FIRST, LAST, COUNT, PRICED, TOTAL, SQUARES, LARGEST, WRITTEN, PARTNERS = range(10)
 
 # An event's columns. PAID is 1 for a payment and 0 for a change of label alone. FRAUDS is +1 for a fraud
 # report and -1 for its withdrawal. REPORTED is when that fraud was reported, or NaN if nobody said.
@@ -48,29 +53,45 @@ def compiled(function: Function) -> Function:
 
 @compiled
 def run_pairs(
-    events: Floats, order: Ints, slots: Ints, states: Floats, is_new: Floats, moves: Floats, horizon: float
+    events: Floats, order: Ints, slots: Ints, states: Floats, is_new: Floats, moves: Floats, horizons: Floats
 ) -> None:
-    """Follow each pair's two latest payment times, in `states`.
+    """Follow each pair's latest payment time in `states`, and an earlier one in case the latest is wrong.
 
-    `moves` tells the entities where to count the pair: NO_MOVE, or else in this payment's bucket and no
-    longer in that of the time given (NaN if none).
+    A pair must count once in any window, so its count moves along with its payments. For each tier, `moves` is
+    NO_MOVE, or else says to count it in this payment's bucket and no longer in that of the time given (NaN if none).
     """
     for event in order:
-        slot, now = slots[event], events[event, TIME]
+        slot, now, horizon = slots[event], events[event, TIME], horizons[event]
         if slot < 0 or not events[event, PAID]:
             continue
-        before, latest = states[slot, 0], states[slot, 1]
-        is_new[event] = 0.0 if 0 <= now - latest <= MEMORY or 0 <= now - before <= MEMORY else 1.0
-        # A latest time far ahead of this payment may be a mistake, and must not hide the pair until then.
-        counted_at = before if latest - now > MEMORY else latest
-        if not now <= counted_at:
-            moves[event] = counted_at if now - counted_at <= MEMORY else nan
-        if min(now, latest) > horizon >= before:
-            states[slot, 1] = max(now, latest)  # A second impossible time must not push out the last real one.
-        elif not now < latest:
-            states[slot, 0], states[slot, 1] = latest, now
-        elif not now < before:
-            states[slot, 0] = now
+        earlier, latest = states[slot, 0], states[slot, 1]
+        is_new[event] = 0.0 if 0 <= now - latest <= MEMORY or 0 <= now - earlier <= MEMORY else 1.0
+        previous, following = latest, nan
+        if now < latest:
+            previous, following = (nan, earlier) if now < earlier else (earlier, latest)
+        for tier in (MINUTES, HOURS):
+            if isnan(following) or _apart(now, following, tier, horizon):
+                moves[event, tier] = nan if _apart(previous, now, tier, horizon) else previous
+        other, latest = (now, latest) if now < latest else (latest, now)
+        states[slot, 0], states[slot, 1] = other if _replaces(other, earlier, latest, horizon) else earlier, latest
+
+
+@compiled
+def _apart(first: float, second: float, tier: int, horizon: float) -> bool:
+    """Whether a pair counts at both times: no window covers the two, or only the first can be true."""
+    return second - first > REACHES[tier] or first <= horizon < second
+
+
+@compiled
+def _replaces(other: float, earlier: float, latest: float, horizon: float) -> bool:
+    """Whether `other` is a better guess than `earlier` at where the pair's true payments are, if not at `latest`."""
+    if not earlier <= horizon:
+        return True
+    if other > horizon:
+        return False
+    if not _apart(other, latest, MINUTES, horizon):
+        return latest - earlier > MEMORY
+    return other >= earlier or (latest <= horizon and _apart(other, earlier, MINUTES, horizon))
 
 
 @compiled
@@ -86,14 +107,15 @@ def run_entities(
     first_column: int,
     delay: float,
     has_amount: bool,
-    horizon: float,
+    horizons: Floats,
+    clock: float,
     keep: bool,
 ) -> tuple[Floats, Ints]:
     """Describe each event by its entity's state, then count it. `order` visits one entity after another.
 
     Entity `slot` starts from `stored[stored_ends[slot]:stored_ends[slot + 1]]`, and the new states come
     back in the same form, if `keep`. Features go to `out[rows[event]]`, unless that row is negative.
-    Times past `horizon` cannot be true yet.
+    `clock` is a time that the payments of other entities show to have passed.
     """
     width = stored.shape[1]
     spans = np.array([SPANS[0], SPANS[1], SPANS[2] + delay])
@@ -101,11 +123,12 @@ def run_entities(
     for tier in range(3):
         limits[tier] = int(spans[tier] / WIDTHS[tier]) + SPARE_BUCKETS
     limits[REPORTS] = int((MEMORY + delay) / HOUR)
-    state = np.empty((4, limits[REPORTS] + 1, width))
+    state = np.empty((4, limits[REPORTS] + 1, width))  # The other tiers need at most three times their limits.
     sizes = np.zeros(4, np.int64)
     kept = np.empty((len(stored) + 4 * len(order) if keep else 0, width))
     kept_ends = np.zeros(len(stored_ends), np.int64)
     found = np.empty(out.shape[1])
+    written = 0.0
 
     for position in range(len(order)):
         event = order[position]
@@ -113,13 +136,13 @@ def run_entities(
         if slot < 0:
             continue
         if position == 0 or slots[order[position - 1]] != slot:
-            sizes[:] = 0
+            sizes[:], written = 0, 0.0
             for source in range(stored_ends[slot], stored_ends[slot + 1]):
-                tier = int(stored[source, TIER])
+                tier, written = int(stored[source, TIER]), max(written, stored[source, WRITTEN])
                 _copy(stored, source, state[tier], sizes[tier])
                 sizes[tier] += 1
 
-        now, amount = events[event, TIME], events[event, AMOUNT]
+        now, amount, horizon = events[event, TIME], events[event, AMOUNT], horizons[event]
         if rows[event] >= 0:
             for column in range(_describe(state, sizes, now, amount, delay, has_amount, found)):
                 value = found[column]
@@ -129,9 +152,10 @@ def run_entities(
         if events[event, FRAUDS]:
             _count_report(state[REPORTS], sizes, events[event], delay, limits[REPORTS], horizon)
         if events[event, PAID]:
+            written += 1
             for tier in range(3):
-                _count_payment(state[tier], sizes, tier, now, amount, moves[event])
-                _expire(state, sizes, tier, spans[tier], limits[tier], horizon)
+                _count_payment(state[tier], sizes, tier, now, amount, moves[event], written)
+                _expire(state, sizes, tier, spans[tier], limits[tier], min(now, clock), horizon)
 
         if keep and (position + 1 == len(order) or slots[order[position + 1]] != slot):
             end = kept_ends[slot]
@@ -177,23 +201,26 @@ def _close(buckets: Floats, sizes: Ints, tier: int, at: int, count: int) -> None
 
 
 @compiled
-def _count_payment(buckets: Floats, sizes: Ints, tier: int, now: float, amount: float, moves: Floats) -> None:
+def _count_payment(
+    buckets: Floats, sizes: Ints, tier: int, now: float, amount: float, moves: Floats, written: float
+) -> None:
     at, exists = _find(buckets, sizes[tier], WIDTHS[tier], now)
     if not exists:
         _open(buckets, sizes, tier, at, now)
     bucket = buckets[at]
     bucket[FIRST], bucket[LAST] = min(bucket[FIRST], now), max(bucket[LAST], now)
     bucket[COUNT] += 1
+    bucket[WRITTEN] = written
     if not isnan(amount):
         bucket[LARGEST] = max(bucket[LARGEST], amount) if bucket[PRICED] else amount
         bucket[PRICED] += 1
         bucket[TOTAL] += amount
         bucket[SQUARES] += amount * amount
     for pair in range(len(moves) if tier != DAYS else 0):
-        if moves[pair] != NO_MOVE:
+        if moves[pair, tier] != NO_MOVE:
             bucket[PARTNERS + pair] += 1
-            if not isnan(moves[pair]):
-                at, exists = _find(buckets, sizes[tier], WIDTHS[tier], moves[pair])
+            if not isnan(moves[pair, tier]):
+                at, exists = _find(buckets, sizes[tier], WIDTHS[tier], moves[pair, tier])
                 if exists and buckets[at, PARTNERS + pair] > 0:
                     buckets[at, PARTNERS + pair] -= 1
 
@@ -215,36 +242,59 @@ def _count_report(reports: Floats, sizes: Ints, event: Floats, delay: float, lim
         reports[at, SQUARES] += event[FRAUDS] * np.rint(event[AMOUNT] * _PARTS_OF_A_UNIT)
     if reports[at, COUNT] <= 0:
         _close(reports, sizes, REPORTS, at, 1)
-    _make_room(reports, sizes, REPORTS, limit, horizon)
+    if sizes[REPORTS] > limit:
+        # The oldest gives way, unless the newest can only be that of a payment in the future.
+        is_impossible = reports[limit, FIRST] > horizon + delay + DAY >= reports[0, FIRST]
+        _close(reports, sizes, REPORTS, limit if is_impossible else 0, 1)
 
 
 @compiled
-def _make_room(buckets: Floats, sizes: Ints, tier: int, limit: int, horizon: float) -> None:
-    """The oldest bucket gives way, unless the newest is in the future and the oldest is not."""
-    if sizes[tier] > limit:
-        _close(buckets, sizes, tier, limit if buckets[limit, FIRST] > horizon >= buckets[0, FIRST] else 0, 1)
+def _expire(state: Floats, sizes: Ints, tier: int, span: float, limit: int, passed: float, horizon: float) -> None:
+    """Bound a tier in such a way that wrongly dated payments cannot push out the others.
 
-
-@compiled
-def _expire(state: Floats, sizes: Ints, tier: int, span: float, limit: int, horizon: float) -> None:
+    Buckets past the horizon expire nothing, and have room for `limit`. The anchor may be a wrong time even so,
+    in a replay of past payments. So the buckets before its span are dropped only once `passed` shows that time
+    has really moved on, and until then they have room for `limit` too.
+    """
     buckets = state[tier]
-    believable = sizes[tier]
-    while believable and buckets[believable - 1, FIRST] > horizon:
-        believable -= 1
-    if believable >= ANCHOR_RANK:
-        anchor = floor(buckets[believable - ANCHOR_RANK, FIRST] / WIDTHS[tier]) * WIDTHS[tier]
-        _expire_before(buckets, sizes, tier, anchor - span)
-        if tier == DAYS:
-            _expire_before(state[REPORTS], sizes, REPORTS, anchor - SPANS[DAYS])
-    _make_room(buckets, sizes, tier, limit, horizon)
+    believable = _count_until(buckets, sizes[tier], horizon)
+    _keep_latest_written(buckets, sizes, tier, believable, sizes[tier], limit)
+    anchor = _anchor(buckets, believable, tier)
+    _close(buckets, sizes, tier, 0, _count_before(buckets, sizes[tier], min(anchor, passed) - span))
+    _keep_latest_written(buckets, sizes, tier, 0, _count_before(buckets, sizes[tier], anchor - span), limit)
+    if tier == DAYS:
+        reports = state[REPORTS]
+        _close(reports, sizes, REPORTS, 0, _count_before(reports, sizes[REPORTS], min(anchor, passed) - SPANS[DAYS]))
 
 
 @compiled
-def _expire_before(buckets: Floats, sizes: Ints, tier: int, moment: float) -> None:
-    expired = 0
-    while expired < sizes[tier] and buckets[expired, FIRST] < moment:
-        expired += 1
-    _close(buckets, sizes, tier, 0, expired)
+def _anchor(buckets: Floats, size: int, tier: int) -> float:
+    if size < ANCHOR_RANK:
+        return -np.inf
+    return float(floor(buckets[size - ANCHOR_RANK, FIRST] / WIDTHS[tier]) * WIDTHS[tier])
+
+
+@compiled
+def _count_until(buckets: Floats, size: int, moment: float) -> int:
+    """How many buckets begin at or before a moment that is near the end."""
+    while size and buckets[size - 1, FIRST] > moment:
+        size -= 1
+    return size
+
+
+@compiled
+def _count_before(buckets: Floats, size: int, moment: float) -> int:
+    """How many buckets begin before a moment that is near the start."""
+    count = 0
+    while count < size and buckets[count, FIRST] < moment:
+        count += 1
+    return count
+
+
+@compiled
+def _keep_latest_written(buckets: Floats, sizes: Ints, tier: int, start: int, end: int, limit: int) -> None:
+    for last in range(end, start + limit, -1):
+        _close(buckets, sizes, tier, start + int(np.argmin(buckets[start:last, WRITTEN])), 1)
 
 
 @compiled
@@ -307,6 +357,8 @@ def _describe(
                 if state[tier, row, LAST] > now - span and state[tier, row, FIRST] <= now:
                     found[at] += state[tier, row, column]
             at += 1
+        # A pair whose latest time is some hours too late counts there by the hour, but here by the minute.
+        found[at - 1] = max(found[at - 1], found[at - 2])
     return at
 
 
@@ -346,7 +398,9 @@ def _describe_frauds(state: Floats, sizes: Ints, now: float, delay: float, found
     for at, frauds, span in ((1, frauds_24h, DAY), (2, frauds_7d, 7 * DAY), (3, frauds_30d, MONTH)):
         paid = _paid_before(days, sizes[DAYS], settled_before - span, settled_before)
         found[at] = frauds / max(paid, frauds, 1.0)
-    run, began = _run_of_frauds(state, sizes, hour, settled_before)
+    # Older days may or may not have expired yet, and must make no difference.
+    oldest = _anchor(days, _count_until(days, sizes[DAYS], now), DAYS) - SPANS[DAYS] - delay
+    run, began = _run_of_frauds(state, sizes, hour, oldest, settled_before)
     found[4], found[5], found[6] = run, now - began, now - last_fraud
     return amount
 
@@ -366,11 +420,13 @@ def _paid_before(days: Floats, size: int, start: float, end: float) -> float:
 
 
 @compiled
-def _run_of_frauds(state: Floats, sizes: Ints, hour: float, settled_before: float) -> tuple[float, float]:
+def _run_of_frauds(
+    state: Floats, sizes: Ints, hour: float, oldest: float, settled_before: float
+) -> tuple[float, float]:
     """Reported frauds since the last settled day that had a legitimate payment, and when they began."""
     reports, days = state[REPORTS], state[DAYS]
     run, began = 0.0, nan
-    for day in range(sizes[DAYS] - 1, -1, -1):
+    for day in range(sizes[DAYS] - 1, _count_before(days, sizes[DAYS], oldest) - 1, -1):
         first, last = floor(days[day, FIRST]), floor(days[day, LAST])
         if days[day, FIRST] >= settled_before:
             continue

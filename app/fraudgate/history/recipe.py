@@ -68,7 +68,9 @@ class Recipe(Frozen):
     entities: tuple[tuple[str, tuple[str, ...]], ...]
     label_delay: float
     has_amount: bool
-    kernel: int = 1
+    categories: tuple[str, ...] = ()
+    """The entities' columns that are also inputs of the model, and so are not hashed."""
+    kernel: int = 2
     """Goes up when the kernel's arithmetic or its stored state changes."""
 
     @classmethod
@@ -79,6 +81,7 @@ class Recipe(Frozen):
             entities=tuple(schema.entities.items()),
             label_delay=schema.label_delay_seconds,
             has_amount=schema.amount is not None,
+            categories=tuple(schema.entity_categories),
         )
 
     @cached_property

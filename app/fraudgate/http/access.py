@@ -48,6 +48,7 @@ class Access:
             for keys in (settings.api_keys, settings.admin_keys)
         )
         self._digests = {"scoring": scoring, "admin": admin, "either": scoring + admin}
+        self._scheme = b"https://" if settings.tls_cert else b"http://"
         self.check = self._check_key if settings.has_keys else self._check_local
 
     def _check_key(self, role: Role, headers: Headers) -> None:
@@ -67,7 +68,7 @@ class Access:
         host = found.get(b"host", b"localhost")
         if not _names_loopback(host):
             raise Forbidden([Problem("Host", "must be localhost or a loopback address while no keys are set")])
-        if b"origin" in found and found[b"origin"] != b"http://" + host:
+        if b"origin" in found and found[b"origin"] != self._scheme + host:
             raise Forbidden([Problem("Origin", "must be this service's own while no keys are set")])
         if role != "nobody" and found.get(b"sec-fetch-site") in (b"cross-site", b"same-site"):
             raise Forbidden([Problem("Sec-Fetch-Site", "must not be another site while no keys are set")])

@@ -1,34 +1,38 @@
 """Reading request bodies within stated limits, and taking a batch apart."""
 
-import asyncio
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
 from typing import Any
 
 import msgspec
 import numpy as np
 from pydantic_core import to_json
+from starlette.requests import Request
 from starlette.responses import Response
 from starlette.types import Receive, Scope
 
-from fraudgate.errors import TooLarge
+from fraudgate.errors import Problem, TooLarge
 from fraudgate.gate import LONGEST_BATCH
+from fraudgate.http.problems import Compressed, Overloaded
 from fraudgate.transactions import parse_json, refusal
 
 LARGEST_TRANSACTION = 64 * 1024
 LARGEST_FEEDBACK = 4 * 1024 * 1024
 LARGEST_BATCH = 32 * 1024 * 1024
-UPLOAD_SECONDS = 30
+MOST_BYTES_WAITING = 4 * LARGEST_BATCH
 MOST_BATCH_VALUES = 2_000_000
+_NO_ENCODING = (b"", b"identity", b"utf-8", b"utf8")
+"""Some Java clients put the character set in this header."""
 
 
-def declared_length(scope: Scope, limit: int) -> int:
-    """The most that a body can come to. One that declares more than `limit` is refused unread."""
-    length = int(dict(scope["headers"]).get(b"content-length", limit))
-    if length > limit:
-        raise TooLarge.past("body", limit, "bytes")
-    return length
-
-
-async def read_body(scope: Scope, receive: Receive, limit: int) -> bytes:
+async def read_body(scope: Scope, receive: Receive, limit: int, charge: Callable[[int], None] | None = None) -> bytes:
+    """One that declares more than `limit` is refused unread. `protocol` sees to it that it does not take long."""
+    for name, value in scope["headers"]:
+        if name == b"content-length":
+            if int(value) > limit:
+                raise TooLarge.past("body", limit, "bytes")
+        elif name == b"content-encoding" and value.lower() not in _NO_ENCODING:
+            raise Compressed([Problem("Content-Encoding", "is not supported; send the JSON uncompressed")])
     parts, size = [], 0
     while True:
         message = await receive()
@@ -38,19 +42,33 @@ async def read_body(scope: Scope, receive: Receive, limit: int) -> bytes:
         size += len(parts[-1])
         if size > limit:
             raise TooLarge.past("body", limit, "bytes")
+        if charge:
+            charge(size)
         if not message["more_body"]:
             return b"".join(parts)
-        if len(parts) == 1:
-            declared_length(scope, limit)
 
 
-async def read_batch(scope: Scope, receive: Receive) -> bytes:
-    """A batch has room set aside for it, which an upload that has stalled must give back."""
-    try:
-        async with asyncio.timeout(UPLOAD_SECONDS):
-            return await read_body(scope, receive, LARGEST_BATCH)
-    except TimeoutError:
-        raise refusal("body", f"must arrive within {UPLOAD_SECONDS} seconds") from None
+class LargeBodies:
+    """Bounds the memory of a worker's batches and lists of labels, from their first bytes until their replies."""
+
+    def __init__(self) -> None:
+        self._bytes = 0
+
+    @asynccontextmanager
+    async def holding(self, request: Request, limit: int) -> AsyncIterator[bytes]:
+        held = 0
+
+        def charge(size: int) -> None:
+            nonlocal held
+            self._bytes, held = self._bytes + size - held, size
+            # A small one is never the cause, and must not be kept out by uploads that have stalled.
+            if self._bytes > MOST_BYTES_WAITING and size > LARGEST_TRANSACTION:
+                raise Overloaded
+
+        try:
+            yield await read_body(request.scope, request.receive, limit, charge)
+        finally:
+            self._bytes -= held
 
 
 def json_reply(content: object, status: int = 200, headers: dict[str, str] | None = None) -> Response:

@@ -1,27 +1,16 @@
 """POST /feedback: reading labels from requests, and answering each request with what became of its own."""
 
 from collections.abc import Sequence
-from datetime import UTC
-from typing import Annotated
 
 import msgspec
-import pydantic
 
-from fraudgate import values
 from fraudgate.errors import InvalidTransaction, Refusal, TooLarge
 from fraudgate.gate import LONGEST_BATCH
 from fraudgate.ledger import Ledger
-from fraudgate.ledger.labels import Report, Submission, file_feedback
+from fraudgate.ledger.feedback import read_report
+from fraudgate.ledger.labels import Submission, file_feedback
 from fraudgate.schema import Schema
-from fraudgate.transactions import check_nesting, parse_json, problems_in, refusal
-
-
-class Feedback(pydantic.BaseModel):
-    transaction_id: Annotated[str, pydantic.BeforeValidator(values.identifier, json_schema_input_type=str | float)]
-    is_fraud: pydantic.StrictBool
-    reported_at: str | float | None = pydantic.Field(
-        None, description="ISO 8601 or epoch seconds. Without it, the label is known from now on."
-    )
+from fraudgate.transactions import check_nesting, parse_json
 
 
 class Labelled(msgspec.Struct):
@@ -48,23 +37,7 @@ def read_labels(body: bytes, schema: Schema) -> Submission:
     reports = []
     for position, item in enumerate(items):
         try:
-            reports.append(_report(item, schema))
+            reports.append(read_report(item, schema))
         except InvalidTransaction as error:
             raise error.within(str(position)) if listed else error from None
     return Submission(reports, listed)
-
-
-def _report(item: object, schema: Schema) -> Report:
-    if not isinstance(item, dict):
-        raise refusal("body", "must be a JSON object with transaction_id and is_fraud")
-    try:
-        feedback = Feedback.model_validate(item | {"reported_at": None})
-        given = item.get("reported_at")
-        reported_at = (
-            None if given is None else values.instant(given, zone=schema.zone or UTC, time_format=schema.time_format)
-        )
-    except pydantic.ValidationError as error:
-        raise InvalidTransaction(problems_in(error)) from None
-    except ValueError as error:
-        raise refusal("reported_at", str(error)) from None
-    return Report(feedback.transaction_id, feedback.is_fraud, reported_at)

@@ -40,7 +40,8 @@ class Front:
                 if route not in ROUTES:
                     route = "/decisions/{id}" if route.startswith("/decisions/") else "other"
                 service.access.check(role_for(scope["path"]), scope["headers"])
-                await self._api(scope, receive, send)
+                # HEAD is GET without the body, which uvicorn leaves out. Some load balancers probe with it.
+                await self._api({**scope, "method": "GET"} if scope["method"] == "HEAD" else scope, receive, send)
         except Exception as error:
             reply = reply_to(error)
         if reply:

@@ -10,9 +10,10 @@ from fastapi.openapi.utils import get_openapi
 from fraudgate.gate import LONGEST_BATCH
 from fraudgate.http.access import role_for
 from fraudgate.http.examples import ready_to_send
-from fraudgate.http.feedback import Feedback, Labelled
+from fraudgate.http.feedback import Labelled
 from fraudgate.http.problems import Error
 from fraudgate.ledger.decisions import RecordedDecision
+from fraudgate.ledger.feedback import Feedback
 from fraudgate.scorer import Result, Scorer
 
 _REFERENCE = "#/components/schemas/{name}"
@@ -22,6 +23,7 @@ _MEANINGS = {
     404: "No payment has this id, or the ledger is off.",
     409: "The id is already recorded with other content.",
     413: "The request is past a size limit.",
+    415: "The body is compressed.",
     422: "The request is invalid. The reply names the fields.",
     503: "The outcome is unknown. Apply your fallback, or retry with the same id.",
 }
@@ -81,6 +83,7 @@ def documented(
     reply: str | None, *failures: int, body: str | None = None, query: type[pydantic.BaseModel] | None = None
 ) -> dict[str, Any]:
     """An operation's body and replies, by the names of their schemas. A `reply` of None is plain text."""
+    failures += (415,) if body else ()
     success = {"description": "Success.", "content": _json(reply) if reply else {"text/plain": {}}}
     operation: dict[str, Any] = {"responses": {"200": success, **{str(code): _failure(code) for code in failures}}}
     if query:

@@ -16,6 +16,10 @@ class Forbidden(Refusal):
     """A web page of another site sent the request."""
 
 
+class Compressed(Refusal):
+    """The body has a Content-Encoding."""
+
+
 class Overloaded(Unavailable):
     """More work is waiting than can be done in time."""
 
@@ -46,12 +50,18 @@ _KINDS: dict[type[Exception], tuple[int, str]] = {
     errors.UnknownId: (404, "not_found"),
     errors.IdConflict: (409, "id_conflict"),
     errors.TooLarge: (413, "too_large"),
+    Compressed: (415, "unsupported_encoding"),
     errors.InvalidTransaction: (422, "invalid_request"),
     Overloaded: (503, "overloaded"),
     Unavailable: (503, "unavailable"),
+    errors.LedgerError: (503, "unavailable"),
     errors.ModelError: (503, "model_failed"),
 }
-_HEADERS = {401: [(b"www-authenticate", b"Bearer")], 503: [(b"retry-after", b"1")]}
+_HEADERS = {
+    401: [(b"www-authenticate", b"Bearer")],
+    415: [(b"accept-encoding", b"identity")],
+    503: [(b"retry-after", b"1")],
+}
 _ADVICE = {
     "overloaded": "The service is overloaded.",
     "unavailable": "The ledger is not available.",

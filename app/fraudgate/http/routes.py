@@ -15,12 +15,11 @@ from fraudgate.http.examples import examples_for
 from fraudgate.http.feedback import label_each, read_labels
 from fraudgate.http.metrics import in_force
 from fraudgate.http.openapi import Health, ModelDescription, describe, documented
-from fraudgate.http.problems import Error, Overloaded
+from fraudgate.http.problems import Error
 from fraudgate.http.service import Service
 from fraudgate.ledger.decisions import find_decision
 from fraudgate.scorer import Scorer
 
-MOST_BATCH_BYTES_WAITING = 4 * bodies.LARGEST_BATCH
 _LONG_BODY = 256 * 1024
 _SHORT_BODY = 1024
 """Short enough to read on the event loop."""
@@ -43,7 +42,7 @@ class _Api(FastAPI):
 
 def create_api(service: Service) -> FastAPI:
     api = _Api(service)
-    bytes_waiting = 0
+    large_bodies = bodies.LargeBodies()
 
     @api.exception_handler(HTTPException)
     async def no_such_route(request: Request, error: HTTPException) -> Response:
@@ -55,19 +54,13 @@ def create_api(service: Service) -> FastAPI:
     @api.post("/score/batch", openapi_extra=documented("Results", 409, 413, 422, 503, body="Batch"))
     async def score_batch(request: Request) -> Response:
         """Up to 10,000 transactions, in order. If one is refused, none is scored."""
-        nonlocal bytes_waiting
-        size = bodies.declared_length(request.scope, bodies.LARGEST_BATCH)
-        if bytes_waiting + size > MOST_BATCH_BYTES_WAITING:
-            raise Overloaded
-        bytes_waiting += size
         gate, tally = service.gate, Tally()
         try:
-            body = await bodies.read_batch(request.scope, request.receive)
-            replies = await service.run(
-                lambda: gate.decide_all(bodies.batch_items(body), tally), long=len(body) > _LONG_BODY
-            )
+            async with large_bodies.holding(request, bodies.LARGEST_BATCH) as body:
+                replies = await service.run(
+                    lambda: gate.decide_all(bodies.batch_items(body), tally), long=len(body) > _LONG_BODY
+                )
         finally:
-            bytes_waiting -= size
             # A copy, since after a failure the batch's thread may still be adding to it.
             done = len(tally.decisions)
             service.metrics.count(
@@ -79,12 +72,12 @@ def create_api(service: Service) -> FastAPI:
     async def feedback(request: Request) -> Response:
         """One label or a list. The latest report wins. If an id is unknown, no label is recorded."""
         ledger, schema = service.ledger, service.gate.scorer.schema
-        body = await bodies.read_body(request.scope, request.receive, bodies.LARGEST_FEEDBACK)
-        if len(body) <= _SHORT_BODY and not (submission := read_labels(body, schema)).listed:
-            outcome = await service.label_lane.submit(submission)
-        else:
-            is_long = len(body) > _LONG_BODY
-            (outcome,) = await service.run(lambda: label_each(ledger, [read_labels(body, schema)]), long=is_long)
+        async with large_bodies.holding(request, bodies.LARGEST_FEEDBACK) as body:
+            if len(body) <= _SHORT_BODY and not (submission := read_labels(body, schema)).listed:
+                outcome = await service.label_lane.submit(submission)
+            else:
+                is_long = len(body) > _LONG_BODY
+                (outcome,) = await service.run(lambda: label_each(ledger, [read_labels(body, schema)]), long=is_long)
         if isinstance(outcome, Exception):
             raise outcome
         return Response(outcome, media_type="application/json")

@@ -9,7 +9,7 @@ from functools import partial
 from typing import TypeVar
 
 from fraudgate import logs
-from fraudgate.errors import Problem, Unavailable, UnknownId
+from fraudgate.errors import LedgerError, Problem, Unavailable, UnknownId
 from fraudgate.gate import Gate, Tally
 from fraudgate.http.access import Access
 from fraudgate.http.feedback import label_each
@@ -25,6 +25,8 @@ Answer = TypeVar("Answer")
 MOST_JOBS = 256
 _INLINE_WORK = 3000
 _WATCH_SECONDS = 0.5
+_FROZEN_SECONDS = 10
+"""A database server that has not answered for this long is given up, and connected to afresh."""
 _QUEUE_DEADLINES = 10
 """A batch or an admin request may wait this many deadlines for its turn."""
 
@@ -103,20 +105,27 @@ class Service:
             if self._ledger_is_down:
                 logs.info("ledger_up", "The ledger is available again.")
         elif not self._ledger_is_down:
-            logs.error("ledger_down", str(failure))
+            wait = self.gate.ledger.database.describe_wait() if self.gate.ledger else ""
+            logs.error("ledger_down", f"{failure} {wait}".strip())
         self._ledger_is_down = failure is not None
 
     async def watch_ledger(self) -> None:
         """An unready replica gets no traffic, so it must find out by itself when the ledger fails or recovers."""
+        probe: asyncio.Future[Unavailable | None] | None = None
         while True:
-            await asyncio.sleep(_WATCH_SECONDS)
+            if probe is None:
+                await asyncio.sleep(_WATCH_SECONDS)
             if self.gate.ledger is None:
+                probe = None
                 self._note(None)
-            elif self._ledger_is_down or time.monotonic() - self._last_write > _WATCH_SECONDS:
+                continue
+            self.gate.ledger.database.abandon_statements(max(_FROZEN_SECONDS, self.settings.deadline_ms / 1000))
+            if not probe and (self._ledger_is_down or time.monotonic() - self._last_write > _WATCH_SECONDS):
                 probe = asyncio.wrap_future(self._probing.submit(_probe, self.gate, self._ledger_is_down))
-                if not (await asyncio.wait([probe], timeout=max(self.settings.deadline_ms / 1000, 1)))[0]:
-                    self._note(_late())
-                self._note(await probe)
+            if probe:
+                await asyncio.wait([probe], timeout=max(self.settings.deadline_ms / 1000, 1))
+                self._note(probe.result() if probe.done() else _late())
+                probe = None if probe.done() else probe
 
 
 def _late() -> Unavailable:
@@ -130,14 +139,12 @@ def _connect(ledger: Ledger) -> None:
 
 
 def _probe(gate: Gate, recovering: bool) -> Unavailable | None:
-    assert gate.ledger
     try:
-        gate.ledger.check_writable(thoroughly=recovering)
-        if gate.history:
-            with gate.ledger.connection.transaction():
-                gate.history.step()
+        gate.check_ledger(recovering=recovering)
     except Unavailable as error:
         return error
+    except LedgerError as error:
+        return Unavailable(str(error))
     except Exception as error:  # The watch must go on, or an unready worker would stay so.
         logs.error("probe_failed", "The ledger could not be checked.", error)
         return Unavailable("The ledger could not be checked.")

@@ -5,9 +5,8 @@ first counts the events beyond that, so a backfill, a label import or a new reci
 """
 
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from hashlib import blake2b
-from typing import Any
 
 import numpy as np
 
@@ -15,19 +14,25 @@ from fraudgate.arrays import Matrix
 from fraudgate.history import counting
 from fraudgate.history.counting import Events, Key
 from fraudgate.history.recipe import Recipe
-from fraudgate.ledger.core import PAUSE_BETWEEN_WRITES, Ledger, unpack_inputs
+from fraudgate.ledger.core import PAUSE_BETWEEN_WRITES, Ledger
 from fraudgate.ledger.database import Row
+from fraudgate.ledger.entities import history_cells
 from fraudgate.payments import Payments, Texts
 
 EVENTS_PER_STEP = 400
+_CLOCK_PAYMENTS = 1000
+"""Time has surely passed the earliest of this many payments in a row, unless every one is wrongly dated."""
 
 _PROGRESS = """SELECT last_payment, last_label,
     (SELECT MAX(seq) FROM payments), (SELECT MAX(seq) FROM labels) FROM recipes WHERE fingerprint = ?"""
-_NEW_PAYMENTS = "SELECT seq, event_time, amount, inputs FROM payments WHERE seq > ? ORDER BY seq LIMIT ?"
-_NEW_LABELS = """SELECT new.seq, p.event_time, p.amount, p.inputs, new.won * new.is_fraud, new.dated,
-    old.is_fraud, old.dated
+_NEW_PAYMENTS = """SELECT seq, policy, inputs, recorded_at, event_time, amount FROM payments
+    WHERE seq > ? ORDER BY seq LIMIT ?"""
+_NEW_LABELS = """SELECT new.seq, p.policy, p.inputs, p.recorded_at, p.event_time, p.amount,
+    new.won * new.is_fraud, new.dated, old.is_fraud, old.dated
     FROM labels new JOIN payments p ON p.seq = new.payment LEFT JOIN labels old ON old.seq = new.replaces
     WHERE new.seq > ? ORDER BY new.seq LIMIT ?"""
+_EARLIEST = """SELECT MIN(event_time)
+    FROM (SELECT event_time FROM payments WHERE seq <= ? ORDER BY seq DESC LIMIT ?) AS latest"""
 
 
 class HistoryCache:
@@ -38,12 +43,11 @@ class HistoryCache:
         counting.warm_up(recipe)
         self._ledger, self.recipe = ledger, recipe
         self._prefixes = [recipe.fingerprint + bytes([owner]) for owner in range(len(recipe.owners) + 1)]
+        self._clock_seq, self._clock = 0, -np.inf
 
     def build(self, advance: Callable[[int], None] = lambda events: None) -> None:
         """Count every event that the states have not seen, in short transactions."""
         connection = self._ledger.connection
-        row = (self.recipe.fingerprint, self.recipe.model_dump_json(), 0, 0)
-        connection.insert("recipes", [row], "ON CONFLICT DO NOTHING")
         while True:
             with connection.transaction():
                 counted = self.step()
@@ -68,7 +72,7 @@ class HistoryCache:
 
     def describe_and_count(self, payments: Payments) -> Matrix:
         """Follow with `count_as_seen`, once the payments are recorded."""
-        return counting.advance(self.recipe, Events.of(payments), _States(self))
+        return counting.advance(self.recipe, Events.of(payments)._replace(clock=self._clock), _States(self))
 
     def describe(self, payments: Payments) -> Matrix:
         """The features that these payments would get. Nothing is written, so this needs no transaction."""
@@ -78,21 +82,25 @@ class HistoryCache:
         sql = "UPDATE recipes SET last_payment = (SELECT MAX(seq) FROM payments) WHERE fingerprint = ?"
         self._ledger.connection.execute(sql, [self.recipe.fingerprint])
 
-    def forget(self, inputs: Sequence[dict[str, Any]], column: str) -> None:
+    def forget(self, cells: Mapping[str, Sequence[str | None]], column: str) -> None:
         """Delete the states of these payments' entities and pairs that are identified by `column`."""
         keys = {
-            (owner, tuple(row.get(name) for name in columns))
+            (owner, row)
             for owner, columns in enumerate(self.recipe.owners)
-            if column in columns
-            for row in inputs
+            if column in columns and cells.keys() >= set(columns)
+            for row in zip(*[cells[name] for name in columns], strict=True)
+            if None not in row
         }
-        addresses = self._addresses(key for key in keys if all(isinstance(part, str) for part in key[1]))  # type: ignore[misc]
-        self._ledger.connection.among("DELETE FROM history WHERE owner IN (*)", addresses)
+        self._ledger.connection.among("DELETE FROM history WHERE owner IN (*)", self._addresses(keys))
 
     def step(self) -> int:
         """Count some unseen events, payments before labels. Fewer than EVENTS_PER_STEP means no more are left."""
         connection, fingerprint = self._ledger.connection, self.recipe.fingerprint
-        ((payment, label, newest_payment, newest_label),) = connection.execute(_PROGRESS, [fingerprint])
+        while not (progress := connection.execute(_PROGRESS, [fingerprint])):
+            connection.execute("DELETE FROM history WHERE owner > ? AND owner < ?", [fingerprint, self._prefixes[-1]])
+            connection.insert("recipes", [(fingerprint, self.recipe.model_dump_json(), 0, 0)])
+        ((payment, label, newest_payment, newest_label),) = progress
+        self._set_clock(payment)
         payments: list[Row] = []
         labels: list[Row] = []
         if (newest_payment or 0) > payment:
@@ -101,28 +109,32 @@ class HistoryCache:
             labels = connection.execute(_NEW_LABELS, [label, EVENTS_PER_STEP])
         if not payments and not labels:
             return 0
-        events = [(inputs, moment, amount, 1, 0, None) for _, moment, amount, inputs in payments]
-        for _, moment, amount, inputs, is_fraud, reported_at, was_fraud, was_reported_at in labels:
-            events += [(inputs, moment, amount, 0, -1, was_reported_at)] * bool(was_fraud)
-            events += [(inputs, moment, amount, 0, 1, reported_at)] * bool(is_fraud)
-        self._count([event for event in events if event[1] is not None])
+        events = [(*row[1:], 1, 0, None) for row in payments]
+        for _, *about, is_fraud, reported_at, was_fraud, was_reported_at in labels:
+            events += [(*about, 0, -1, was_reported_at)] * bool(was_fraud)
+            events += [(*about, 0, 1, reported_at)] * bool(is_fraud)
+        self._count([event for event in events if event[3] is not None])
         marks = [payments[-1][0] if payments else payment, labels[-1][0] if labels else label]
         connection.execute(
             "UPDATE recipes SET last_payment = ?, last_label = ? WHERE fingerprint = ?", [*marks, fingerprint]
         )
         return len(payments) + len(labels)
 
+    def _set_clock(self, counted: int) -> None:
+        """It moves at fixed payments, so that it is the same on every worker, and is seldom read."""
+        if (seq := counted - counted % _CLOCK_PAYMENTS) != self._clock_seq:
+            earliest = self._ledger.connection.value(_EARLIEST, [seq, _CLOCK_PAYMENTS])
+            self._clock_seq, self._clock = seq, -np.inf if earliest is None else earliest
+
     def _count(self, events: list[Row]) -> None:
+        """Each has its payment's policy, inputs and arrival, and then the kernel's columns."""
         if not events:
             return
-        inputs = [unpack_inputs(event[0]) for event in events]
-        # Another bundle may have stored this column as a number, or not at all.
-        texts = {
-            column: Texts.of([value if isinstance(value := row.get(column), str) else None for row in inputs])
-            for column in self.recipe.columns
-        }
-        table = np.array([event[1:] for event in events], dtype=np.float64)
-        counting.advance(self.recipe, Events(table, texts), _States(self), describe=False)
+        cells = history_cells(self._ledger, self.recipe, [event[0] for event in events], [event[1] for event in events])
+        texts = {column: Texts.of(found) for column, found in cells.items()}
+        numbers = np.array([event[2:] for event in events], dtype=np.float64)
+        counted = Events(numbers[:, 1:].copy(), texts, numbers[:, 0], self._clock)
+        counting.advance(self.recipe, counted, _States(self), describe=False)
 
     def _addresses(self, keys: Iterable[Key]) -> list[bytes]:
         prefixes = self._prefixes

@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
@@ -11,6 +11,7 @@ import msgspec
 from fraudgate.errors import LedgerError
 from fraudgate.ledger.database import Connection, Database, Row
 from fraudgate.ledger.hashing import Hasher
+from fraudgate.ledger.ids import IdCipher, with_id
 from fraudgate.ledger.migrations import format_of, migrate
 from fraudgate.ledger.policies import Policy
 from fraudgate.ledger.sqlite import SQLite
@@ -47,19 +48,24 @@ _PAYMENTS = f"payments ({', '.join(Entry._fields)})"
 class Ledger:
     def __init__(self, location: str | Path, *, hash_key: str | None = None, create: bool = True) -> None:
         """`location` is a SQLite path or a postgresql:// URL."""
-        self.database = database = _database_at(str(location), create)
+        self.database = database = _database_at(str(location), create=create, keeps_key=not hash_key)
         self._policies: dict[str, Policy] = {}
         try:
             with self.connection.transaction():
-                key = hash_key or database.hash_key(create=not format_of(database))
-                migrate(database)
-                self.hasher = Hasher(key)
-                self.connection.insert("meta", [("hash_key", self.hasher.fingerprint)], "ON CONFLICT DO NOTHING")
-                if self.connection.value("SELECT value FROM meta WHERE name = 'hash_key'") != self.hasher.fingerprint:
+                if is_new := not format_of(database):
+                    if not create:
+                        raise LedgerError(f"The ledger {database.name} is empty. Check FRAUDGATE_LEDGER.")
+                    database.check_new()
+                self.hasher = Hasher(hash_key or database.hash_key(create=is_new))
+                self.ids = IdCipher(self.hasher.id_key, self.hasher.entity)
+                if not is_new and self._meta("hash_key") != self.hasher.fingerprint:
                     raise LedgerError(
                         f"The ledger {database.name} was made with another hash key, and with this one it would know "
                         "no card and no retry. Set FRAUDGATE_HASH_KEY to its own key."
                     )
+                migrate(database, self.ids)
+                if is_new:
+                    self.connection.insert("meta", [("hash_key", self.hasher.fingerprint)])
         except BaseException:
             self.close()
             raise
@@ -87,7 +93,20 @@ class Ledger:
 
     def register(self, policy: Policy) -> None:
         row = (policy.id, time.time(), policy.model_dump_json())
-        self.connection.insert("policies", [row], "ON CONFLICT DO NOTHING")
+        with self.connection.transaction():
+            for column in policy.input_schema.secret:
+                earlier = {each.input_schema.kinds.get(column) for each in self.policies().values()}
+                if "category" in earlier and "entity" not in earlier:
+                    self.connection.insert("meta", [(f"ignores_case:{column}", "")], "ON CONFLICT DO NOTHING")
+            self.connection.insert("policies", [row], "ON CONFLICT DO NOTHING")
+
+    def ignores_case(self, column: str) -> bool:
+        """True of an entity column that began as a category, whose earlier values have lost their letter case."""
+        return self._meta(f"ignores_case:{column}") is not None
+
+    def _meta(self, name: str) -> str | None:
+        value: str | None = self.connection.value("SELECT value FROM meta WHERE name = ?", [name])
+        return value
 
     def policy(self, policy_id: str) -> Policy:
         if policy_id not in self._policies:
@@ -102,12 +121,32 @@ class Ledger:
 
     def add(self, entries: Sequence[Row]) -> set[str]:
         """Record rows of `Entry` with distinct ids, and return the ids that were there already."""
-        return self.connection.add_payments(_PAYMENTS, entries)
+        stored = [self.ids.stored(entry[0]) for entry in entries]
+        rows: dict[str, Row] = {}
+        repeated = set()
+        for name, entry in zip(stored, entries, strict=True):
+            if name in rows:  # One id, both as it was sent and as it is stored.
+                repeated.add(entry[0])
+            elif name is entry[0]:
+                rows[name] = entry
+            else:
+                rows[name] = (name, *entry[1:-1], entry[-1] and with_id(entry[-1], entry[0], name))
+        if known := self.connection.add_payments(_PAYMENTS, list(rows.values())):
+            repeated |= {entry[0] for name, entry in zip(stored, entries, strict=True) if name in known}
+        return repeated
 
-    def answers(self, ids: Sequence[str]) -> dict[str, tuple[bytes | None, str | None]]:
+    def find(self, columns: str, ids: Iterable[str]) -> dict[str, Row]:
+        """For each of `ids` that is recorded, its id as it is stored and then `columns`."""
+        stored = {each: self.ids.stored(each) for each in ids}
+        rows = {row[0]: row for row in self.connection.find_payments(columns, list(set(stored.values())))}
+        return {each: rows[name] for each, name in stored.items() if name in rows} if rows else {}
+
+    def answers(self, ids: Iterable[str]) -> dict[str, tuple[bytes | None, str | None]]:
         """The digest and the reply of each id that is recorded."""
-        rows = self.connection.find_payments("digest, reply", ids)
-        return {payment_id: (digest, reply) for payment_id, digest, reply in rows}
+        return {
+            each: (digest, reply and with_id(reply, stored, each))
+            for each, (stored, digest, reply) in self.find("digest, reply", ids).items()
+        }
 
     def payments_clock(self) -> float | None:
         """What time it is by the latest payments, which in a replay is not today. None if they have no times."""
@@ -123,11 +162,11 @@ class Ledger:
         self.connection.insert("meta", [row], "ON CONFLICT (name) DO UPDATE SET value = excluded.value")
 
 
-def _database_at(location: str, create: bool) -> Database:
+def _database_at(location: str, *, create: bool, keeps_key: bool) -> Database:
     if location.startswith(("postgresql://", "postgres://")):
         from fraudgate.ledger.postgres import PostgreSQL  # psycopg is an extra.
 
         return PostgreSQL(location)
     if "://" in location or location == ":memory:":
         raise LedgerError("FRAUDGATE_LEDGER must be a SQLite path, a postgresql:// URL, or off.")
-    return SQLite(Path(location).expanduser(), create=create)
+    return SQLite(Path(location).expanduser(), create=create, keeps_key=keeps_key)

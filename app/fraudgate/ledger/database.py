@@ -13,6 +13,10 @@ Row = tuple[Any, ...]
 ROWS_PER_STATEMENT = 256
 
 
+class BadStatement(Exception):
+    """The store is well, and refused a statement. That is a fault in fraudgate, which a retry would meet again."""
+
+
 class Connection(ABC):
     """Outside `transaction`, each statement is its own durable transaction."""
 
@@ -20,7 +24,7 @@ class Connection(ABC):
 
     @abstractmethod
     def execute(self, sql: str, arguments: Sequence[Any] = ()) -> list[Row]:
-        """Run SQL with `?` placeholders. A failure of the store is raised as Unavailable."""
+        """Run SQL with `?` placeholders. A failure of the store is raised as Unavailable, any other as BadStatement."""
 
     @abstractmethod
     def begin(self) -> None:
@@ -42,6 +46,9 @@ class Connection(ABC):
 
     def delete_payments(self, seqs: Sequence[int]) -> None:
         self.among("DELETE FROM payments WHERE seq IN (*)", seqs)
+
+    def rename_payment(self, seq: int, payment_id: str, reply: str | None) -> None:
+        self.execute("UPDATE payments SET id = ?, reply = ? WHERE seq = ?", [payment_id, reply, seq])
 
     @abstractmethod
     def finish_loading(self) -> None:
@@ -115,10 +122,20 @@ class Database(ABC):
     @abstractmethod
     def _connect(self) -> Connection: ...
 
+    def check_new(self) -> None:  # noqa: B027 - Only some stores have anything to check.
+        """Refuse to start a ledger in a database that could not hold every payment."""
+
+    def describe_wait(self) -> str:
+        """A sentence about what keeps writers waiting, if that is known. It does not block."""
+        return ""
+
+    def abandon_statements(self, longer_than: float) -> None:  # noqa: B027 - A local file has no connection to lose.
+        """Make the statements of other threads fail, if they have waited that many seconds for the server."""
+
     @abstractmethod
     def hash_key(self, *, create: bool) -> str:
         """The key to use when FRAUDGATE_HASH_KEY is unset."""
 
     @abstractmethod
-    def scrub(self) -> None:
-        """Drop the copies of deleted rows that the store keeps for its own use."""
+    def scrub(self) -> str:
+        """Drop the copies of deleted rows that the store keeps. Returns advice about any that it cannot drop."""

@@ -8,6 +8,7 @@ import numpy as np
 from fraudgate import values
 from fraudgate.errors import Problem, UnknownId
 from fraudgate.ledger.core import Ledger, unpack_inputs
+from fraudgate.ledger.ids import with_id
 from fraudgate.ledger.labels import UNDATED
 from fraudgate.scorer import Result
 
@@ -33,11 +34,14 @@ class RecordedDecision(Result, frozen=True):
 def find_decision(ledger: Ledger, transaction_id: str) -> RecordedDecision:
     connection = ledger.connection
     columns = "seq, recorded_at, policy, inputs, features, reply"
-    # No id has a NUL in it, and PostgreSQL cannot even be asked for one.
-    found = [] if "\0" in transaction_id else connection.find_payments(columns, [transaction_id])
-    if not found or found[0][-1] is None:
+    try:
+        transaction_id = values.identifier(transaction_id)
+        found = ledger.find(columns, [transaction_id]).get(transaction_id)
+    except ValueError:
+        found = None
+    if not found or found[-1] is None:
         raise UnknownId([Problem("id", "matches no recorded decision")])
-    ((_, seq, recorded_at, policy_id, inputs, features, reply),) = found
+    stored, seq, recorded_at, policy_id, inputs, features, reply = found
     policy = ledger.policy(policy_id)
     sql = "SELECT is_fraud, reported_at, recorded_at, in_force FROM labels WHERE payment = ? ORDER BY seq"
     labels = [
@@ -53,7 +57,7 @@ def find_decision(ledger: Ledger, transaction_id: str) -> RecordedDecision:
     ]
     numbers = [None if np.isnan(number) else float(str(number)) for number in np.frombuffer(features, "<f4")]
     return RecordedDecision(
-        **msgspec.structs.asdict(msgspec.json.decode(reply, type=Result)),
+        **msgspec.structs.asdict(msgspec.json.decode(with_id(reply, stored, transaction_id), type=Result)),
         recorded_at=values.iso(recorded_at),
         bundle=policy.bundle,
         costs=policy.costs.as_variables() if policy.costs else {},

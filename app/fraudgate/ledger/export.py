@@ -11,7 +11,9 @@ from fraudgate.errors import LedgerError
 from fraudgate.files.records import LABEL_REPORTED_AT, LABEL_SOURCE, PERIOD_SETTLED
 from fraudgate.files.writer import writing
 from fraudgate.ledger.core import Ledger, unpack_inputs
+from fraudgate.ledger.entities import converter
 from fraudgate.ledger.outcomes import PENDING, newest_seq, read_outcomes
+from fraudgate.values import ENCRYPTED_ID
 
 _TYPES = {"number": pl.Float64, "boolean": pl.Boolean}
 
@@ -37,6 +39,15 @@ def export(
             kind = _TYPES.get(field.kind, pl.String)
             # A column that changed its kind between bundles keeps all its values as text.
             inputs[field.name] = kind if inputs.get(field.name, kind) == kind else pl.String
+    # A column that has become an entity is hashed in the earlier payments too, so that each has one value.
+    hashed_since = {
+        name: {
+            column: converter(ledger.hasher, policy.input_schema.kinds[column], "entity")
+            for column in schema.secret
+            if policy.input_schema.kinds.get(column, "entity") != "entity"
+        }
+        for name, policy in policies.items()
+    }
     versions = {name: policy.bundle[:8] for name, policy in policies.items()}
 
     # Declines and reports that are younger than a pending approval are not a fair sample of their time.
@@ -59,10 +70,15 @@ def export(
 
     def rows_of(chunk: pl.DataFrame) -> pl.DataFrame:
         decoded = list(map(unpack_inputs, chunk["inputs"]))
+        for row, policy in zip(decoded, chunk["policy"], strict=True) if any(hashed_since.values()) else ():
+            row |= {name: convert(row.get(name)) for name, convert in hashed_since[policy].items()}
         given = [
             pl.Series(name, [row.get(name) for row in decoded], kind, strict=False) for name, kind in inputs.items()
         ]
-        return chunk.select(pl.col("id").alias(schema.id), *given, **outcome)
+        ids = chunk["id"]
+        if ids.str.starts_with(ENCRYPTED_ID).any():
+            ids = pl.Series(map(ledger.ids.shown, ids, chunk["inputs"]))
+        return chunk.select(ids.alias(schema.id), *given, **outcome)
 
     sources: Counter[str] = Counter()
     first = next(read_outcomes(ledger, through=through, also=["id", "inputs"]))

@@ -1,7 +1,6 @@
 """Keyed hashes: of card numbers, which must not be stored, and of requests, to know a retry."""
 
 import hashlib
-import re
 from collections.abc import Callable, Sequence
 from functools import lru_cache
 from operator import itemgetter
@@ -9,8 +8,9 @@ from typing import Any
 
 import msgspec
 
-PREFIX = "fgh1_"
-_HASHED = re.compile(PREFIX + "[0-9a-f]{32}")
+from fraudgate import card_numbers
+from fraudgate.values import HASH, is_hash
+
 _PLAIN = frozenset([float, str, bool, type(None)])
 _packed = msgspec.msgpack.Encoder(order="sorted").encode
 
@@ -22,15 +22,22 @@ class Hasher:
             hashlib.blake2b(key=secret, digest_size=16, person=use) for use in (b"entity", b"request", b"check")
         )
         self.fingerprint = check.hexdigest()
+        self.id_key = hashlib.blake2b(key=secret, digest_size=64, person=b"id").digest()
         self._layout = lru_cache(maxsize=32)(self._new_layout)
 
     def entity(self, value: str | None) -> str | None:
         """A value that is already a hash, as in an export, stays as it is."""
-        if value is None or (value.startswith(PREFIX) and _HASHED.fullmatch(value)):
+        if value is None or is_hash(value):
             return value
         hasher = self._values.copy()
         hasher.update(value.encode())
-        return PREFIX + hasher.hexdigest()
+        return HASH + hasher.hexdigest()
+
+    def cards_in(self, text: str) -> str:
+        """The text with each card number in it replaced by the hash that it would have as an entity."""
+        for start, end, digits in () if is_hash(text) else reversed(card_numbers.find(text)):
+            text = f"{text[:start]}{self.entity(digits)}{text[end:]}"
+        return text
 
     def request(self, content: dict[str, Any]) -> bytes:
         """The same whatever the order of keys, the spacing, or whether 100 is written 100.0."""

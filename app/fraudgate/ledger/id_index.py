@@ -115,9 +115,9 @@ class IdIndex:
         """Index the tail if it is that long, yielding after each short write. It is safe to stop, or to run twice."""
         connection, now = self._connection, time.time()
         with connection.transaction():
-            claim = "UPDATE id_progress SET claimed_at = ? WHERE ABS(claimed_at - ?) > ? RETURNING through"
-            if connection.value(claim, [now, now, _CLAIM_SECONDS]) is None:
+            if abs(connection.value("SELECT claimed_at FROM id_progress") - now) <= _CLAIM_SECONDS:
                 return
+            connection.execute("UPDATE id_progress SET claimed_at = ?", [now])
         while True:
             self._catch_up()
             if self.seen - (through := self._through) < shortest:
@@ -130,6 +130,10 @@ class IdIndex:
                 yield
             connection.execute("UPDATE id_progress SET through = MAX(through, ?), claimed_at = ?", [last, time.time()])
         connection.execute("UPDATE id_progress SET claimed_at = 0")
+
+    def add(self, payment_id: str, seq: int) -> None:
+        """Index a payment under a new id. It is for migrations, since other connections may have read the old one."""
+        self._connection.insert("payment_ids", [(crc32(payment_id.encode()), seq)], "ON CONFLICT DO NOTHING")
 
     def remove(self, seqs: Sequence[int]) -> None:
         rows = self._connection.among("SELECT id, seq FROM payments WHERE seq IN (*)", seqs)

@@ -2,13 +2,14 @@
 
 import time
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
 from itertools import islice
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
-from fraudgate.errors import Problem, Refusal, TooLarge, UnknownId
+from fraudgate import possible_times
+from fraudgate.errors import DataError, InvalidTransaction, Problem, Refusal, TooLarge, UnknownId
 from fraudgate.history.recipe import Recipe
 from fraudgate.ledger.core import PAUSE_BETWEEN_WRITES, Ledger
 
@@ -22,6 +23,7 @@ UNDATED = 0.0
 """The `recorded_at` of a backfilled label that has no report time, so that any other report is later."""
 _TARGET = "labels (payment, is_fraud, reported_at, recorded_at, won, replaces, in_force, dated)"
 _MOST_LABELS_FOR_ONE_ID = 20
+_UNKNOWN = "matches no recorded payment"
 
 Source = Literal["feedback", "import", "backfill"]
 """Decides what a report without a time does to an earlier label. Feedback corrects it. An import does too, but only
@@ -60,7 +62,12 @@ class _Label(NamedTuple):
 
     @property
     def known_at(self) -> float:
-        return self.recorded_at if self.reported_at is None else self.reported_at
+        """No report can be later than its own arrival, so a time that is too late cannot outlast corrections."""
+        if self.reported_at is None:
+            return self.recorded_at
+        if possible_times.is_in_the_future(self.reported_at, self.recorded_at):  # Ledgers of format 1 took these.
+            return UNDATED
+        return min(self.reported_at, self.recorded_at)
 
 
 @contextmanager
@@ -89,9 +96,8 @@ def history_caches(ledger: Ledger, condition: str = "TRUE") -> "list[HistoryCach
 
 
 def file_feedback(ledger: Ledger, requests: Sequence[Submission]) -> list[Filed | Refusal]:
-    """Unrelated requests, which share their commits. Each is refused whole if any of its ids is unknown."""
-    ids = [report.transaction_id for request in requests for report in request.reports]
-    known = {found for found, _ in ledger.connection.find_payments("seq", ids)}
+    """Unrelated requests, which share their commits. Each is refused whole if an id is unknown or a time impossible."""
+    known = _payment_times(ledger, [report for request in requests for report in request.reports])
     refusals = [_refusal_of(request, known) for request in requests]
     accepted = [request for request, refusal in zip(requests, refusals, strict=True) if not refusal]
     fates = iter(_file(ledger, [report for request in accepted for report in request.reports], None, "feedback"))
@@ -101,18 +107,44 @@ def file_feedback(ledger: Ledger, requests: Sequence[Submission]) -> list[Filed 
     ]
 
 
-def _refusal_of(request: Submission, known: set[str]) -> Refusal | None:
+def _payment_times(ledger: Ledger, reports: Sequence[Report]) -> dict[str, float | None]:
+    found = ledger.find("event_time", [report.transaction_id for report in reports])
+    return {each: moment for each, (_, moment) in found.items()}
+
+
+def _impossible(reports: Sequence[Report], paid_at: dict[str, float | None], now: float) -> Iterator[tuple[int, str]]:
+    """The position of each report whose time cannot be true, and why."""
+    for at, (transaction_id, _, reported_at) in enumerate(reports):
+        if reported_at is not None and transaction_id in paid_at:
+            try:
+                possible_times.check_report(reported_at, paid_at[transaction_id], now)
+            except ValueError as error:
+                yield at, str(error)
+
+
+def _refusal_of(request: Submission, known: dict[str, float | None]) -> Refusal | None:
     ids = [report.transaction_id for report in request.reports]
     if len(ids) > _MOST_LABELS_FOR_ONE_ID and max(Counter(ids).values()) > _MOST_LABELS_FOR_ONE_ID:
         return TooLarge.past("body", _MOST_LABELS_FOR_ONE_ID, "labels for one id")
-    if places := [at for at, each in enumerate(ids) if each not in known]:
-        fields = [f"{at}.transaction_id" if request.listed else "transaction_id" for at in places[:100]]
-        return UnknownId([Problem(field, "matches no recorded payment") for field in fields])
-    return None
+    kind: type[Refusal] = UnknownId
+    if not (found := [(at, "transaction_id", _UNKNOWN) for at, each in enumerate(ids) if each not in known]):
+        kind = InvalidTransaction
+        found = [(at, "reported_at", why) for at, why in _impossible(request.reports, known, time.time())]
+    problems = [Problem(f"{at}.{field}" if request.listed else field, why) for at, field, why in found[:100]]
+    return kind(problems) if problems else None
 
 
-def file_reports(ledger: Ledger, reports: Sequence[Report], *, now: float | None = None) -> Filed:
-    """Record the reports whose payments are known. It is safe to repeat."""
+def file_reports(
+    ledger: Ledger,
+    reports: Sequence[Report],
+    *,
+    now: float | None = None,
+    place: Callable[[int], str] = "The time of report {}".format,
+) -> Filed:
+    """Record the reports whose payments are known, or none if a time is impossible. It is safe to repeat."""
+    paid_at = _payment_times(ledger, [report for report in reports if report.reported_at is not None])
+    for at, why in _impossible(reports, paid_at, time.time() if now is None else now):
+        raise DataError(f"{place(at)} {why}. Correct it or leave it empty. No label was recorded.")
     return _summary(reports, _file(ledger, reports, now, "import"))
 
 
@@ -128,19 +160,20 @@ def _file(ledger: Ledger, reports: Sequence[Report], now: float | None, source: 
         if start:
             time.sleep(PAUSE_BETWEEN_WRITES)
         with ledger.connection.transaction(), current_caches(ledger):
-            for positions in _rounds(reports[start : start + _LABELS_PER_TRANSACTION], start):
+            ids = [ledger.ids.stored(report[0]) for report in reports[start : start + _LABELS_PER_TRANSACTION]]
+            for positions in _rounds(ids, start):
                 found = file_in_transaction(ledger, [reports[at] for at in positions], now=now, source=source)
                 fates.update(zip(positions, found, strict=True))
     return [fates[at] for at in range(len(reports))]
 
 
-def _rounds(reports: Sequence[Report], first: int) -> Iterable[list[int]]:
+def _rounds(ids: Sequence[str], first: int) -> Iterable[list[int]]:
     """Their positions, from `first`. Two about one payment must each see the other, so they go in separate rounds."""
     seen: Counter[str] = Counter()
     rounds: dict[int, list[int]] = {}
-    for at, report in enumerate(reports, start=first):
-        rounds.setdefault(seen[report.transaction_id], []).append(at)
-        seen[report.transaction_id] += 1
+    for at, each in enumerate(ids, start=first):
+        rounds.setdefault(seen[each], []).append(at)
+        seen[each] += 1
     return rounds.values()
 
 
@@ -149,7 +182,7 @@ def file_in_transaction(
 ) -> list[Fate]:
     """The reports have distinct ids."""
     connection, now = ledger.connection, time.time() if now is None else now
-    payments: dict[str, int] = dict(connection.find_payments("seq", [report.transaction_id for report in reports]))
+    payments = {each: seq for each, (_, seq) in ledger.find("seq", [report[0] for report in reports]).items()}
     earlier: dict[int, list[_Label]] = {payment: [] for payment in payments.values()}
     sql = f"SELECT payment, {', '.join(_Label._fields)} FROM labels WHERE payment IN (*)"
     for payment, *label in connection.among(sql, list(earlier)):

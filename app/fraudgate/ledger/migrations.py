@@ -1,14 +1,45 @@
-"""The ledger's tables, as the steps from each format to the next. docs/ledger.md describes them.
+"""The ledger's tables, as the migrations from each format to the next. docs/ledger.md describes them.
 
-A released step is never edited: a change is a new step. All the missing ones run in one transaction.
+A released migration is never edited: a change is a new one. All the missing ones run in one transaction.
 """
 
-from collections.abc import Sequence
+import re
+from collections.abc import Callable, Sequence
+from typing import Literal, NamedTuple
 
+from fraudgate import values
 from fraudgate.errors import LedgerError
-from fraudgate.ledger.database import Database
+from fraudgate.ledger.database import Connection, Database
+from fraudgate.ledger.ids import IdCipher, with_id
 
-MIGRATIONS: Sequence[Sequence[str]] = [
+
+class Only(NamedTuple):
+    """A statement for one kind of database."""
+
+    dialect: Literal["sqlite", "postgres"]
+    sql: str
+
+
+Step = str | Only | Callable[[Connection, IdCipher], None]
+"""SQL, in which a name from `Database.types` stands in braces, or a function for what SQL cannot do."""
+
+
+def _respell_ids(connection: Connection, ids: IdCipher) -> None:
+    """Trim ids, and encrypt those that may hold a card number. One whose trimmed id is taken stays as it is."""
+    after = 0
+    while rows := connection.execute("SELECT seq, id FROM payments WHERE seq > ? ORDER BY seq LIMIT 10000", [after]):
+        after = rows[-1][0]
+        changed = [(new, seq, old) for seq, old in rows if (new := ids.stored(values.trimmed_id(old) or old)) != old]
+        taken = {row[0] for row in connection.find_payments("seq", [new for new, _, _ in changed])} if changed else ()
+        changes = {new: (seq, old) for new, seq, old in reversed(changed) if new not in taken}
+        for new, (seq, old) in changes.items():
+            reply = connection.value("SELECT reply FROM payments WHERE seq = ?", [seq])
+            # A retry still gets the first answer, with the id as it was spelt then.
+            is_encrypted = new != values.trimmed_id(old)
+            connection.rename_payment(seq, new, with_id(reply, old, new) if reply and is_encrypted else reply)
+
+
+MIGRATIONS: Sequence[Sequence[Step]] = [
     [
         "CREATE TABLE meta (name {text} PRIMARY KEY, value TEXT NOT NULL)",
         """CREATE TABLE policies (
@@ -18,9 +49,9 @@ MIGRATIONS: Sequence[Sequence[str]] = [
             event_time DOUBLE PRECISION, amount DOUBLE PRECISION, policy TEXT NOT NULL,
             probability DOUBLE PRECISION, decision SMALLINT, digest {bytes},
             inputs {bytes} NOT NULL, features {bytes}, reply TEXT)""",
-        "sqlite: CREATE INDEX payments_in_order ON payments (seq, id)",
-        "sqlite: CREATE TABLE payment_ids (hash INTEGER, seq INTEGER, PRIMARY KEY (hash, seq)) WITHOUT ROWID",
-        "sqlite: CREATE TABLE id_progress AS SELECT 0 AS through, 0.0 AS claimed_at",
+        Only("sqlite", "CREATE INDEX payments_in_order ON payments (seq, id)"),
+        Only("sqlite", "CREATE TABLE payment_ids (hash INTEGER, seq INTEGER, PRIMARY KEY (hash, seq)) WITHOUT ROWID"),
+        Only("sqlite", "CREATE TABLE id_progress AS SELECT 0 AS through, 0.0 AS claimed_at"),
         "CREATE INDEX payments_flagged ON payments (seq) WHERE decision > 0",
         """CREATE TABLE labels (
             seq {serial}, payment BIGINT NOT NULL, is_fraud SMALLINT NOT NULL, reported_at DOUBLE PRECISION,
@@ -33,10 +64,19 @@ MIGRATIONS: Sequence[Sequence[str]] = [
         """CREATE TABLE history (
             owner {bytes} PRIMARY KEY, last_time DOUBLE PRECISION NOT NULL, state {bytes} NOT NULL)""",
         # Every payment rewrites its states. Uncompressed, and with room beside them, that takes a third of the time.
-        "postgres: ALTER TABLE history SET (toast_tuple_target = 8160, fillfactor = 50)",
+        Only("postgres", "ALTER TABLE history SET (toast_tuple_target = 8160, fillfactor = 50)"),
         """CREATE TABLE shadow_scores (
             payment BIGINT NOT NULL, policy {text} NOT NULL, probability DOUBLE PRECISION NOT NULL,
             decision SMALLINT NOT NULL, PRIMARY KEY (payment, policy))""",
+    ],
+    [
+        _respell_ids,
+        # A report time that is no date at all, such as one in milliseconds, gives way to the report's arrival.
+        """UPDATE labels SET reported_at = NULL, dated = recorded_at
+            WHERE reported_at < 0 OR reported_at > 99999999999""",
+        # States have a new layout, and the old ones may lack payments that wrong times had pushed out.
+        "DELETE FROM history",
+        "DELETE FROM recipes",
     ],
 ]
 
@@ -59,14 +99,16 @@ def format_of(database: Database) -> int:
     return found
 
 
-def migrate(database: Database) -> None:
+def migrate(database: Database, ids: IdCipher) -> None:
     """Bring the tables up to this release's format. The caller holds a transaction."""
     found = format_of(database)
-    for step in MIGRATIONS[found:]:
-        for statement in step:
-            only_for, _, sql = statement.rpartition(": ")
-            if only_for in ("", database.dialect):
-                database.connection.execute(sql.format(**database.types))
+    for migration in MIGRATIONS[found:]:
+        for step in migration:
+            if callable(step):
+                step(database.connection, ids)
+            elif isinstance(step, str) or step.dialect == database.dialect:
+                sql = step if isinstance(step, str) else step.sql
+                database.connection.execute(re.sub(r"{(\w+)}", lambda name: database.types.get(name[1], name[0]), sql))
     if found < len(MIGRATIONS):
         row = ("format", str(len(MIGRATIONS)))
         database.connection.insert("meta", [row], "ON CONFLICT (name) DO UPDATE SET value = excluded.value")

@@ -1,5 +1,8 @@
 """The ledger in PostgreSQL, which any number of replicas share."""
 
+import os
+import socket
+import time
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import lru_cache
@@ -9,7 +12,7 @@ import psycopg
 from psycopg.conninfo import conninfo_to_dict
 
 from fraudgate.errors import LedgerError, Unavailable
-from fraudgate.ledger.database import Connection, Database, Row
+from fraudgate.ledger.database import BadStatement, Connection, Database, Row
 
 _WRITE_LOCK = int.from_bytes(b"fraudgat")
 _NETWORK = {
@@ -19,7 +22,15 @@ _NETWORK = {
     "keepalives_count": "3",
     "tcp_user_timeout": "5000",
     "application_name": "fraudgate",
+    # Of several hosts, or of one name's addresses, only the primary will do.
+    "target_session_attrs": "read-write",
 }
+_OUTAGES = ("08", "25", "28", "3D", "40", "42501", "53", "55", "57", "58", "72", "F0", "XX")
+"""The SQLSTATE classes that tell of the connection, the server or its set-up, and not of the statement."""
+_NO_CONNECTION = (psycopg.OperationalError, psycopg.InterfaceError)
+_ENCODINGS = ("UTF8", "SQL_ASCII")
+"""Those that hold any text. SQL_ASCII keeps whatever bytes it is given."""
+REWRITE = "VACUUM (FULL, ANALYZE) payments, labels, history, shadow_scores; VACUUM FULL pg_statistic"
 _SESSION = (
     # A reply promises that its decision is on disk, whatever the server's default.
     "SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off'",
@@ -46,7 +57,7 @@ class PostgreSQL(Database):
     def __init__(self, url: str) -> None:
         super().__init__()
         try:
-            self._options: dict[str, Any] = _NETWORK | conninfo_to_dict(url)
+            self._options: dict[str, Any] = _NETWORK | conninfo_to_dict(url) | {"client_encoding": "UTF8"}
         except psycopg.Error:
             raise LedgerError("FRAUDGATE_LEDGER is not a valid postgresql:// URL.") from None
         self.name = "in PostgreSQL"
@@ -54,14 +65,30 @@ class PostgreSQL(Database):
     def _connect(self) -> Connection:
         return _Connection(self._options)
 
+    def check_new(self) -> None:
+        if (encoding := self.connection.value("SHOW server_encoding")) not in _ENCODINGS:
+            raise LedgerError(
+                f"The PostgreSQL database has the encoding {encoding}, which cannot hold every id and category. "
+                "Make one with `createdb --encoding UTF8 --template template0`."
+            )
+
+    def abandon_statements(self, longer_than: float) -> None:
+        for (pid, _), connection in list(self._connections.items()):
+            if pid == os.getpid() and isinstance(connection, _Connection):
+                connection.abandon(longer_than)
+
     def hash_key(self, *, create: bool) -> str:
         raise LedgerError(
             "A PostgreSQL ledger needs FRAUDGATE_HASH_KEY, the same on every replica. "
             "Make one with `openssl rand -hex 32`, and keep it outside the database."
         )
 
-    def scrub(self) -> None:
+    def scrub(self) -> str:
         self.connection.execute("VACUUM payments, labels, history")
+        return (
+            "PostgreSQL's files keep the bytes of deleted rows until it reuses their space. To remove them now, "
+            f"run this in psql. All scoring stops while it runs.\n{REWRITE};"
+        )
 
 
 @lru_cache(maxsize=1024)
@@ -75,11 +102,15 @@ class _Connection(Connection):
         self._options = options
         self._session: psycopg.Connection[Row] | None = None
         self._in_transaction = False
+        self._waiting_since: float | None = None
 
-    def _open(self) -> psycopg.Connection[Row]:
-        session = psycopg.connect(**self._options, autocommit=True, cursor_factory=psycopg.RawCursor)
-        session.execute("; ".join(_SESSION).encode())
-        return session
+    def _open(self) -> None:
+        self._session = psycopg.connect(**self._options, autocommit=True, cursor_factory=psycopg.RawCursor)
+        try:
+            self._run(self._session, "; ".join(_SESSION), ())
+        except BaseException:
+            self.close()
+            raise
 
     def execute(self, sql: str, arguments: Sequence[Any] = ()) -> list[Row]:
         try:
@@ -90,18 +121,38 @@ class _Connection(Connection):
                     # The server may have restarted since this was last used. Lone statements are all safe to repeat.
                     if not self._session.closed:
                         raise
-                    self._session = None
-            self._session = self._session or self._open()
+                    self.close()
+            if self._session is None and not self._in_transaction:
+                self._open()
+            if self._session is None:
+                raise Unavailable("The ledger in PostgreSQL cannot be used: the connection was lost.")
             return self._run(self._session, sql, arguments)
         except psycopg.Error as error:
             # A server's message can quote values from the statement, and libpq's can quote parts of the URL.
-            cause = type(error).__name__ if error.sqlstate else _network_cause(str(error))
+            cause = type(error).__name__
+            if not (error.sqlstate.startswith(_OUTAGES) if error.sqlstate else isinstance(error, _NO_CONNECTION)):
+                raise BadStatement(f"PostgreSQL refused a statement: {cause}.") from None
+            # A session keeps its server and its settings, so after a failover only a new one can write again.
+            self.close()
+            cause = cause if error.sqlstate else _network_cause(str(error))
             raise Unavailable(f"The ledger in PostgreSQL cannot be used: {cause}.") from None
 
-    @staticmethod
-    def _run(session: psycopg.Connection[Row], sql: str, arguments: Sequence[Any]) -> list[Row]:
-        cursor = session.execute(_numbered(sql), arguments or None, binary=bool(arguments))
+    def _run(self, session: psycopg.Connection[Row], sql: str, arguments: Sequence[Any]) -> list[Row]:
+        self._waiting_since = time.monotonic()
+        try:
+            cursor = session.execute(
+                _numbered(sql) if arguments else sql.encode(), arguments or None, binary=bool(arguments)
+            )
+        finally:
+            self._waiting_since = None
         return cursor.fetchall() if cursor.rownumber is not None else []
+
+    def abandon(self, longer_than: float) -> None:
+        """From another thread. TCP's own timeouts never end a wait on a frozen server, whose kernel still answers."""
+        session, since = self._session, self._waiting_since
+        if session and since and time.monotonic() - since > longer_than:
+            with suppress(OSError, psycopg.Error), socket.socket(fileno=os.dup(session.fileno())) as link:
+                link.shutdown(socket.SHUT_RDWR)
 
     def find_payments(self, columns: str, ids: Sequence[str]) -> list[Row]:
         return self.among(f"SELECT id, {columns} FROM payments WHERE id IN (*)", ids)
@@ -143,6 +194,7 @@ def _network_cause(message: str) -> str:
     for known in (
         "authentication failed",
         "does not exist",
+        "read-only",
         "refused",
         "timeout",
         "starting up",

@@ -7,6 +7,7 @@ import msgspec
 from fraudgate import values
 from fraudgate.costs import DECISIONS, Decision
 from fraudgate.ledger.core import Ledger
+from fraudgate.ledger.ids import with_id
 from fraudgate.scorer import Result
 
 PAGE = 10
@@ -19,7 +20,7 @@ LAST_SEQ = 2**53 - 1
 _CANDIDATES = """SELECT p.seq, p.decision, l.is_fraud
     FROM (SELECT seq, decision FROM payments WHERE decision > 0 AND seq < ? ORDER BY seq DESC LIMIT ?) p
     LEFT JOIN labels l ON l.payment = p.seq AND l.in_force = 1 ORDER BY p.seq DESC"""
-_DETAILS = "SELECT seq, recorded_at, amount, reply FROM payments WHERE seq IN (*)"
+_DETAILS = "SELECT seq, id, inputs, recorded_at, amount, reply FROM payments WHERE seq IN (*)"
 
 
 class FlaggedPayment(Result, frozen=True):
@@ -52,14 +53,17 @@ def flagged_payments(
         if decision in ("either", DECISIONS[made]) and not (unlabelled and is_fraud is not None)
     ]
     labels = dict(matches[:PAGE])
+    details = sorted(ledger.connection.among(_DETAILS, list(labels)), reverse=True)
     payments = [
         FlaggedPayment(
-            **msgspec.structs.asdict(msgspec.json.decode(reply, type=Result)),
+            **msgspec.structs.asdict(
+                msgspec.json.decode(with_id(reply, stored, ledger.ids.shown(stored, inputs)), type=Result)
+            ),
             recorded_at=values.iso(recorded_at),
             amount=amount,
             is_fraud=None if labels[seq] is None else bool(labels[seq]),
         )
-        for seq, recorded_at, amount, reply in sorted(ledger.connection.among(_DETAILS, list(labels)), reverse=True)
+        for seq, stored, inputs, recorded_at, amount, reply in details
     ]
     if len(matches) > PAGE:
         return FlaggedPayments(payments, min(labels))

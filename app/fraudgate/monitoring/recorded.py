@@ -33,9 +33,8 @@ class Rebuilt(NamedTuple):
 
 def missing_input(recorded: Schema, wanted: Schema) -> str | None:
     """Why payments that were recorded under one schema cannot be scored under another."""
-    kinds = {field.name: field.kind for field in recorded.fields}
     for field in wanted.fields:
-        if kinds.get(field.name, None if field.required else field.kind) != field.kind:
+        if recorded.kinds.get(field.name, None if field.required else field.kind) != field.kind:
             return f'the ledger has not recorded "{field.name}" as a field of the kind {field.kind}'
     return None
 

@@ -10,7 +10,7 @@ from fraudgate.arrays import Floats, Ints, Matrix
 from fraudgate.errors import Unavailable
 from fraudgate.history.recipe import DAY, MEMORY, Recipe
 from fraudgate.ledger import Ledger
-from fraudgate.ledger.core import unpack_inputs
+from fraudgate.ledger.entities import history_cells
 from fraudgate.ledger.outcomes import PENDING, REPORTED, ROWS_PER_READ, read_outcomes
 from fraudgate.monitoring.recorded import Recorded, rebuild
 from fraudgate.payments import Payments, Texts
@@ -109,9 +109,10 @@ def _replayed(ledger: Ledger, recipe: Recipe, wanted: pl.DataFrame) -> Matrix:
     for chunk in read_outcomes(ledger, also=["inputs"]):
         chunk = chunk.filter(matters)
         parts.append(chunk.select("seq", "time", "amount", "label_reported_at", fraud=fraud))
-        for inputs in map(unpack_inputs, chunk["inputs"]):
-            for column, found in cells.items():
-                found.append(value if isinstance(value := inputs.get(column), str) else None)
+        for column, found in history_cells(
+            ledger, recipe, chunk["policy"].to_list(), chunk["inputs"].to_list()
+        ).items():
+            cells[column] += found
     seqs, moments, amounts, reported_at, frauds = (column.to_numpy() for column in pl.concat(parts))
     texts = {column: Texts.of(found) for column, found in cells.items()}
     events = counting.Events.of(Payments(np.empty((len(seqs), 0)), amounts, texts, moments), frauds, reported_at)

@@ -1,0 +1,82 @@
+"""The certificate that the service answers HTTPS with."""
+
+import os
+import ssl
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Self
+
+from fraudgate.errors import SettingsError
+from fraudgate.settings import Settings
+
+_LARGEST_FILE = 64 * 1024
+"""What a pipe holds, and far more than any chain of certificates."""
+
+
+@dataclass(frozen=True)
+class Certificate:
+    """It is kept in memory, so that files which are half renewed cannot stop a worker from starting."""
+
+    chain: bytes
+    key: bytes = field(repr=False)
+    expires: datetime
+
+    @classmethod
+    def read(cls, settings: Settings) -> Self | None:
+        if settings.tls_cert is None or settings.tls_key is None:
+            return None
+        from cryptography import x509  # Plain HTTP does not wait for this.
+
+        chain, key = _read("FRAUDGATE_TLS_CERT", settings.tls_cert), _read("FRAUDGATE_TLS_KEY", settings.tls_key)
+        try:
+            expires = x509.load_pem_x509_certificates(chain)[0].not_valid_after_utc
+        except ValueError:
+            raise SettingsError(f"FRAUDGATE_TLS_CERT: {settings.tls_cert} holds no certificate in PEM form.") from None
+        if expires < datetime.now(UTC):
+            raise SettingsError(f"FRAUDGATE_TLS_CERT: {settings.tls_cert} expired on {expires:%Y-%m-%d}. Renew it.")
+        certificate = cls(chain, key, expires)
+        try:
+            certificate.context()
+        except ssl.SSLError as error:
+            raise SettingsError(
+                f"FRAUDGATE_TLS_KEY: {settings.tls_key} does not work with {settings.tls_cert}"
+                f"{f' ({error.reason})' if error.reason else ''}. It must be that certificate's private key, "
+                "in PEM form and without a passphrase."
+            ) from None
+        return certificate
+
+    def context(self) -> ssl.SSLContext:
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        context.minimum_version = ssl.TLSVersion.TLSv1_2
+        context.set_alpn_protocols(["http/1.1"])
+        with _as_file(self.chain) as chain, _as_file(self.key) as key:
+            # Given no password, OpenSSL would ask for one on the terminal.
+            context.load_cert_chain(chain, key, password=b"")
+        return context
+
+
+def _read(name: str, path: Path) -> bytes:
+    try:
+        with path.open("rb") as file:
+            content = file.read(_LARGEST_FILE + 1)
+    except OSError as error:
+        # The path is not shown, since the setting may hold the key itself by mistake.
+        raise SettingsError(f"{name} must name a PEM file that this user can read: {error.strerror}.") from None
+    if len(content) > _LARGEST_FILE:
+        raise SettingsError(f"{name}: {path} is over 64 KiB. It must hold one certificate with its chain, or one key.")
+    return content
+
+
+@contextmanager
+def _as_file(content: bytes) -> Iterator[str]:
+    """The ssl module loads only from a path. That of a pipe keeps the key off the disk."""
+    reader, writer = os.pipe()
+    try:
+        with os.fdopen(writer, "wb") as pipe:
+            pipe.write(content)
+        yield f"/dev/fd/{reader}"
+    finally:
+        os.close(reader)

@@ -1,0 +1,115 @@
+"""The files of a SQLite ledger, and the checks that they are still where they belong.
+
+SQLite goes on writing to a file that has been deleted or replaced, and reports success. It also applies whatever
+log it finds beside a database, even one that was written for another.
+"""
+
+import os
+from contextlib import suppress
+from pathlib import Path
+
+from fraudgate.errors import LedgerError, Unavailable
+
+
+def _inode(path: Path) -> int:
+    """0 if there is no such file."""
+    try:
+        return path.stat().st_ino
+    except OSError:
+        return 0
+
+
+def _has_content(path: Path) -> bool:
+    try:
+        return path.stat().st_size > 0
+    except OSError:
+        return False
+
+
+class LedgerFiles:
+    def __init__(self, path: Path) -> None:
+        self.database = path.absolute()
+        self.key, self.lock = (Path(f"{self.database}{suffix}") for suffix in (".key", ".lock"))
+        # SQLite keeps these beside the file that a symbolic link leads to.
+        self.log, self.log_index = (Path(f"{self.database.resolve()}{suffix}") for suffix in ("-wal", "-shm"))
+        self._in_use: list[tuple[str, int]] = []
+        self._noted = ""
+        self.size = 0
+        """The database's, when a connection last found it sound."""
+
+    def create(self, *, keeps_key: bool) -> None:
+        """Make an empty database if there is none, unless other files show that there has been one."""
+        if _has_content(self.database):
+            return
+        traces = [path for path in (self.key, self.log) if _has_content(path)]
+        if not keeps_key and self.lock.exists() and not self.database.exists():
+            traces.append(self.lock)
+        # Another process may have made it since the first look.
+        if traces and not _has_content(self.database):
+            raise LedgerError(
+                f"The ledger {self.database} is missing or empty, but {traces[0].name} shows that there was one. "
+                f"Put it back or restore a backup. To start a new, empty ledger, remove {self.database}*."
+            )
+        self.database.parent.mkdir(parents=True, exist_ok=True)
+        with suppress(FileExistsError):  # Closing a file that SQLite has open would drop its locks.
+            # SQLite gives its log files the mode of this one.
+            os.close(os.open(self.database.resolve(), os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o600))
+
+    def check_before_opening(self) -> None:
+        """Refuse a database and a log that do not belong together. The caller holds the write lock."""
+        if not self.log.exists() and self.log_index.exists() and not self.log.exists():
+            raise LedgerError(
+                f"{self.log} is missing, and may hold the latest decisions. Stop the service and put it back or, "
+                f"to go on without it, remove {self.log_index.name}."
+            )
+        was, now = self.lock.read_text(encoding="latin-1").split(), self._inodes().split()
+        # When the whole folder has been copied, the log and the lock are new files too.
+        if was[1:] == now[1:] and was[0] != now[0] and _has_content(self.log):
+            raise LedgerError(
+                f"{self.database} has been replaced, and {self.log.name} would corrupt it, since it belongs to the "
+                f"old file. Stop the service, then put the old file back or move {self.log.name} and "
+                f"{self.log_index.name} away."
+            )
+
+    def note_opened(self) -> None:
+        """Remember the files that the first connection of this process has open. The caller holds the write lock."""
+        self.size = 0
+        self._in_use = [(str(path), _inode(path)) for path in (self.log, self.log_index, self.database)]
+        self._noted = self._inodes()
+        if self.lock.read_text(encoding="latin-1") != self._noted:
+            with suppress(OSError):  # A full disk must not stop a command that only reads.
+                self.lock.write_text(self._noted, encoding="latin-1")
+
+    def _inodes(self) -> str:
+        return " ".join(str(_inode(path)) for path in (self.database, self.log, self.lock))
+
+    def check_in_place(self) -> int:
+        """Raise Unavailable unless each name still leads to the file that is open. Returns the database's size."""
+        for name, inode in self._in_use:
+            try:
+                found = os.stat(name)  # noqa: PTH116 - This runs for every commit, and a Path would double its cost.
+            except OSError:
+                found = None
+            if found is None or found.st_ino != inode:
+                raise Unavailable(
+                    f"{name} has been removed, moved or replaced, so a decision written to it would be lost. "
+                    "Move it back, or stop the service and restore a backup."
+                )
+        return found.st_size if found else 0
+
+    def was_opened_anew(self) -> bool:
+        """Whether another process has begun a log of its own, in place of the one that is open here."""
+        with suppress(OSError):
+            return self.lock.read_text(encoding="latin-1") != self._noted
+        return self.log.exists() and _inode(self.log) != self._in_use[0][1]
+
+    def lock_holder(self) -> int | None:
+        """The process that holds the write lock, where the system tells."""
+        with suppress(OSError):
+            found = self.lock.stat()
+            file = f"{os.major(found.st_dev):02x}:{os.minor(found.st_dev):02x}:{found.st_ino}"
+            for line in Path("/proc/locks").read_text(encoding="ascii").splitlines():
+                match line.split():
+                    case [_, "FLOCK", _, _, pid, locked, *_] if locked == file:
+                        return int(pid) or None
+        return None
