@@ -75,8 +75,9 @@ class Service(httpx.Client):
             )
         eventually(lambda: self.events("started") or self.process.poll() is not None, 180)
         assert self.process.poll() is None, self.log.read_text()
-        self.port = self.events("started")[0]["port"]
-        super().__init__(base_url=f"http://127.0.0.1:{self.port}", timeout=60, trust_env=False)
+        (started,) = self.events("started")
+        self.port, scheme = started["port"], "https" if "https://" in started["message"] else "http"
+        super().__init__(base_url=f"{scheme}://127.0.0.1:{self.port}", timeout=60, trust_env=False, verify=False)
         self.get("/healthz")
 
     def events(self, name):
@@ -117,7 +118,7 @@ class Service(httpx.Client):
 class PostgreSQL:
     """A private server in a temporary folder."""
 
-    def __init__(self):
+    def __init__(self, standby_of=None):
         found = shutil.which("initdb") or max(Path("/usr/lib/postgresql").glob("*/bin/initdb"), default=None)
         assert found, "The tests need PostgreSQL's server programs. On Debian: apt-get install postgresql"
         self._programs = Path(found).resolve().parent
@@ -126,7 +127,11 @@ class PostgreSQL:
         if self._user:
             shutil.chown(self.folder, self._user)
         self.port = free_port()
-        self._run("initdb", "-D", "data", "-U", "fraudgate", "-A", "trust", "-E", "UTF8", "--no-sync")
+        if standby_of:
+            source = ["-h", "127.0.0.1", "-p", str(standby_of.port), "-U", "fraudgate"]
+            self._run("pg_basebackup", "-D", "data", *source, "--write-recovery-conf", "-c", "fast", "--no-sync")
+        else:
+            self._run("initdb", "-D", "data", "-U", "fraudgate", "-A", "trust", "-E", "UTF8", "--no-sync")
         self.start()
 
     def _run(self, program, *arguments, check=True):
@@ -140,14 +145,17 @@ class PostgreSQL:
     def stop(self, mode="immediate"):
         self._run("pg_ctl", "-D", "data", "-m", mode, "-w", "stop", check=False)
 
+    def promote(self):
+        self._run("pg_ctl", "-D", "data", "-w", "promote")
+
     def processes(self):
         main = psutil.Process(int((self.folder / "data/postmaster.pid").read_text().split()[0]))
         return [main, *main.children()]
 
-    def new_ledger(self):
-        """The settings for an empty ledger."""
+    def new_ledger(self, *options):
+        """The settings for an empty ledger. The options are those of `createdb`."""
         name = f"ledger_{uuid.uuid4().hex}"
-        self._run("createdb", "-h", "127.0.0.1", "-p", str(self.port), "-U", "fraudgate", name)
+        self._run("createdb", "-h", "127.0.0.1", "-p", str(self.port), "-U", "fraudgate", *options, name)
         url = f"postgresql://fraudgate@127.0.0.1:{self.port}/{name}"
         return {"FRAUDGATE_LEDGER": url, "FRAUDGATE_HASH_KEY": "a key for tests"}
 

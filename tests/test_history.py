@@ -12,45 +12,10 @@ from hypothesis import strategies as st
 from fraudgate import Gate, Scorer
 from fraudgate.history import counting
 from fraudgate.history.counting import Events
-from fraudgate.history.recipe import Recipe
 from fraudgate.ledger import Ledger
 from fraudgate.payments import Texts
 from harness import run
-
-HOUR, DAY = 3600, 86_400
-START = 20_000 * DAY
-RECIPE = Recipe(entities=(("card", ("card",)), ("shop", ("shop",))), label_delay=7 * DAY, has_amount=True)
-NAMES = [feature.name for feature in RECIPE.features]
-
-
-def payment(second, card="c", shop="s", amount=10.0, fraud=0, reported=math.nan):
-    return card, shop, START + second, amount, 1, fraud, START + reported
-
-
-def events(payments):
-    cards, shops, *table = zip(*payments, strict=True)
-    return Events(np.array(table, float).T.copy(), {"card": Texts.of(cards), "shop": Texts.of(shops)})
-
-
-def named(matrix):
-    return [dict(zip(NAMES, row.tolist(), strict=True)) for row in matrix]
-
-
-def offline(payments):
-    return named(counting.replay(RECIPE, events(payments)))
-
-
-class Memory(dict):
-    def load(self, keys):
-        self.loaded = keys
-        return [self.get(key, b"") for key in keys]
-
-    def save(self, states, times):
-        self.update(zip(self.loaded, states, strict=True))
-
-    def live(self, payments):
-        return named(counting.advance(RECIPE, events(payments), self))
-
+from histories import DAY, HOUR, RECIPE, START, Memory, offline, payment
 
 streams = st.lists(
     st.builds(

@@ -18,6 +18,7 @@ from fraudgate import Costs, Gate, InvalidTransaction, Scorer
 from fraudgate.errors import IdConflict, LedgerError, SettingsError, UnknownId
 from fraudgate.gate import Tally
 from fraudgate.http.feedback import label_each, read_labels
+from fraudgate.http.problems import reply_to
 from fraudgate.ledger import Ledger, id_index, migrations, upkeep
 from fraudgate.ledger.database import BadStatement
 from fraudgate.ledger.decisions import find_decision
@@ -294,6 +295,24 @@ def test_a_migration_keeps_the_data_and_a_failed_one_changes_nothing(gate, store
         with reopen(store) as ledger:
             assert migrations.format_of(ledger.database) == len(released) + 1
             assert Gate(gate.scorer, ledger).score(BAD | {"transaction_id": "t"}) == first
+
+
+def test_a_migration_runs_its_statements_whatever_they_contain(store, ledger, monkeypatch):
+    texts = {"colon": "a: b", "prefix": "sqlite: x", "braces": '{"a": {b}}', "marks": "why? 100%"}
+    steps = [f"INSERT INTO meta VALUES ('{name}', '{text}')" for name, text in texts.items()]
+    steps += [migrations.Only(each, f"INSERT INTO meta VALUES ('only', '{each}')") for each in ("sqlite", "postgres")]
+    monkeypatch.setattr(migrations, "MIGRATIONS", [*migrations.MIGRATIONS, steps])
+    reopen(store).close()
+    found = dict(ledger.connection.execute("SELECT name, value FROM meta"))
+    assert (texts | {"only": ledger.database.dialect}).items() <= found.items()
+
+
+@pytest.mark.parametrize("sql", ["NOT SQL", "SELECT nothing FROM payments", "INSERT INTO meta VALUES ('format', '')"])
+def test_a_faulty_statement_is_no_outage_and_gets_a_500(ledger, sql):
+    with pytest.raises(BadStatement) as fault:
+        ledger.connection.execute(sql)
+    assert reply_to(fault.value)[:2] == (500, "internal")
+    assert rows_in(ledger) == 0
 
 
 def test_sqlite_files_are_private_and_a_lost_key_is_not_replaced(tmp_path):

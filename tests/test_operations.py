@@ -7,12 +7,13 @@ import resource
 import shutil
 import signal
 import socket
+import time
 from pathlib import Path
 
 import psutil
 import pytest
 
-from harness import PostgreSQL, eventually
+from harness import PostgreSQL, eventually, free_port
 from traffic import Traffic
 
 PATIENT = {"FRAUDGATE_DEADLINE_MS": 30_000}
@@ -59,6 +60,45 @@ def test_a_rejected_reload_leaves_the_old_release_serving_even_in_a_new_worker(p
     assert thresholds(service, {"a": 0, "b": 0, "noise": 0, "Amount": 1}) == {0.25}
     assert service.metric("fraudgate_reloads_total", outcome="rejected") == 2
     assert service.metric("fraudgate_worker_restarts_total") == 1
+
+
+def test_a_reload_with_an_unusable_ledger_is_rejected_and_nothing_more(serve, good):
+    service = serve()
+    Path(".env").write_text(
+        f"C_FN=99\nFRAUDGATE_HASH_KEY=k\nFRAUDGATE_LEDGER=postgresql://127.0.0.1:{free_port()}/none"
+    )
+    assert service.reload()["event"] == "reload_rejected"
+    time.sleep(3)  # Longer than the supervisor waits before it tries a model store's pointer again.
+    assert (service.events("reloaded"), len(service.events("reload_rejected"))) == ([], 1)
+    assert thresholds(service, good) == {1 / 11}
+
+
+def test_a_paused_worker_holds_up_no_reload_and_is_replaced(serve, good):
+    service = serve("--workers", 2, FRAUDGATE_LEDGER="off")
+    paused, other = eventually(lambda: len(service.workers()) == 2 and service.workers())
+    service.get("/healthz", headers={"Connection": "close"})
+    paused.suspend()
+    Path(".env").write_text("C_FN=99")
+    assert service.reload()["event"] == "reloaded"
+    eventually(lambda: thresholds(service, good) == {0.01})
+    eventually(lambda: service.events("worker_died"), 60)
+    assert str(paused.pid) in service.events("process_stuck")[0]["message"]
+    assert (paused.is_running(), other.is_running()) == (False, True)
+
+
+def test_a_reload_that_waits_for_the_ledger_holds_up_neither_replacements_nor_sigterm(serve):
+    service = serve("--workers", 2)
+    workers = eventually(lambda: len(service.workers()) == 2 and service.workers())
+    with Path("fraudgate.db.lock").open() as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        workers[0].suspend()
+        service.process.send_signal(signal.SIGHUP)
+        eventually(lambda: len(service.workers()) == 3)  # The third is trying out the new release.
+        workers[1].kill()
+        eventually(lambda: service.events("worker_died"))
+        service.process.terminate()
+        assert service.process.wait(60) == 0
+    assert not service.events("reloaded")
 
 
 def test_sigterm_fails_readiness_first_and_finishes_what_was_accepted(serve, good):

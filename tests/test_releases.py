@@ -7,13 +7,18 @@ import gzip
 import json
 import lzma
 import shutil
+import sqlite3
+import time
+from contextlib import closing
 from pathlib import Path
 
 import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
 
-from fraudgate import Scorer
+from fraudgate import Gate, Scorer
+from fraudgate.ledger import Ledger, migrations
+from fraudgate.ledger.decisions import find_decision
 from harness import run
 
 RELEASES = sorted((Path(__file__).parent / "releases").glob("[0-9]*"))
@@ -90,3 +95,29 @@ def test_a_released_ledger_opens_whole(release, kind, request, serve, tmp_path):
         assert reply["fraud_probability"] == pytest.approx(each["reply"]["fraud_probability"], rel=1e-6)
         features = service.get(f"/decisions/{reply['transaction_id']}").json()["features"]
         assert given(features) == pytest.approx(given(each["record"]["features"]), rel=1e-6)
+
+
+def test_the_released_migration_still_makes_the_released_tables(request, monkeypatch):
+    restore(RELEASES[0], "sqlite", request)
+    monkeypatch.setattr(migrations, "MIGRATIONS", migrations.MIGRATIONS[:1])
+    with Ledger("fraudgate.db") as released, Ledger("new.db") as new:
+        sql = "SELECT sql FROM sqlite_master ORDER BY name"
+        assert new.connection.execute(sql) == released.connection.execute(sql)
+
+
+def test_what_the_first_release_should_not_have_stored_is_mended_when_its_ledger_opens(request):
+    restore(RELEASES[0], "sqlite", request)
+    with closing(sqlite3.connect("fraudgate.db")) as database, database:
+        for payment_id, moment in (("7", 1.8e12), ("padded  ", 2.9e9)):  # Milliseconds, and the year 2062.
+            database.execute(
+                "UPDATE labels SET is_fraud = 1, reported_at = ?1, dated = ?1 "
+                "WHERE in_force AND payment = (SELECT seq FROM payments WHERE id = ?2)",
+                [moment, payment_id],
+            )
+    assert b"4111111111111111" in Path("fraudgate.db").read_bytes()
+    with Ledger("fraudgate.db") as ledger:
+        assert find_decision(ledger, "7").label.reported_at is None
+        gate = Gate(Scorer.load(RELEASES[0] / "history"), ledger)
+        gate.feedback("padded", is_fraud=False, reported_at=time.time() - 400 * 86_400)
+        assert find_decision(ledger, "padded").label.is_fraud is False
+    assert b"4111111111111111" not in Path("fraudgate.db").read_bytes()

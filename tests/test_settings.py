@@ -66,6 +66,39 @@ def test_no_secret_is_echoed(line):
     assert "s3cret" not in str(refusal.value).lower()
 
 
+@pytest.mark.parametrize(
+    ("written", "meant"),
+    [
+        ("${SCORING_KEY}", "s3cret"),
+        ("$SCORING_KEY", "s3cret"),
+        ('"x-${SCORING_KEY}-${EARLIER}"', "x-s3cret-e"),
+        ("${ABSENT:-${SCORING_KEY}}", "s3cret"),
+        ("${EMPTY:-d}${EMPTY-not}${SCORING_KEY:+p}${ABSENT+not}", "dp"),
+        ("a$$SCORING_KEY$", "a$SCORING_KEY$"),
+        ("'${SCORING_KEY}'", "${SCORING_KEY}"),
+    ],
+)
+def test_references_in_the_file_are_expanded_as_compose_does(monkeypatch, written, meant):
+    monkeypatch.setenv("SCORING_KEY", "s3cret")
+    Path(".env").write_text(f"EARLIER=e\nEMPTY=\nOTHER_PROGRAM=${{ABSENT}}\nFRAUDGATE_API_KEYS={written}\n")
+    assert [key.get_secret_value() for key in Settings.load().api_keys] == [meant]
+
+
+@pytest.mark.parametrize("written", ["${S3CRET}", "$s3cret", "k,$S3CRET", "${S3CRET:?}", "${S3CRET", "${}", "${EMPTY}"])
+def test_a_reference_that_gives_nothing_is_refused_and_never_becomes_the_key_or_no_key(written):
+    Path(".env").write_text(f"EMPTY=\nFRAUDGATE_API_KEYS={written}\n")
+    with pytest.raises(SettingsError, match="FRAUDGATE_API_KEYS") as refusal:
+        Settings.load()
+    assert "s3cret" not in str(refusal.value).lower()
+
+
+@pytest.mark.parametrize("given", ["${SCORING_KEY}", "old,$SCORING_KEY", "$(SCORING_KEY)", "${HOME}/x.db"])
+def test_a_reference_that_reaches_the_environment_unexpanded_is_refused(monkeypatch, given):
+    monkeypatch.setenv("FRAUDGATE_API_KEYS", given)
+    with pytest.raises(SettingsError, match="FRAUDGATE_API_KEYS holds a reference"):
+        Settings.load()
+
+
 def test_a_tilde_in_the_file_is_the_home_folder(monkeypatch, tmp_path):
     monkeypatch.setenv("HOME", str(tmp_path))
     Path(".env").write_text("FRAUDGATE_MODEL=~/store\nFRAUDGATE_SHADOW=~no-such-user/next\n")

@@ -5,16 +5,18 @@ import json
 import threading
 import uuid
 from collections import Counter
+from functools import partial
 
 
 class Traffic:
-    def __init__(self, ports, payment, threads=4):
+    def __init__(self, ports, payment, threads=4, tls=None):
         self.acknowledged, self.unanswered, self.failures = {}, [], Counter()
-        self._payment, self._stop = payment, threading.Event()
+        self._payment, self._tls, self._stop = payment, tls, threading.Event()
         self._threads = [threading.Thread(target=self._send, args=[ports[at % len(ports)]]) for at in range(threads)]
 
     def _send(self, port):
-        connection = http.client.HTTPConnection("127.0.0.1", port, timeout=30)
+        kind = partial(http.client.HTTPSConnection, context=self._tls) if self._tls else http.client.HTTPConnection
+        connection = kind("127.0.0.1", port, timeout=30)
         while not self._stop.is_set():
             given = uuid.uuid4().hex
             try:

@@ -40,11 +40,10 @@ class Certificate:
         certificate = cls(chain, key, expires)
         try:
             certificate.context()
-        except ssl.SSLError as error:
+        except OSError:
             raise SettingsError(
-                f"FRAUDGATE_TLS_KEY: {settings.tls_key} does not work with {settings.tls_cert}"
-                f"{f' ({error.reason})' if error.reason else ''}. It must be that certificate's private key, "
-                "in PEM form and without a passphrase."
+                f"FRAUDGATE_TLS_KEY: {settings.tls_key} does not work with {settings.tls_cert}. It must be the "
+                "private key of that file's first certificate, in PEM form and without a passphrase."
             ) from None
         return certificate
 
