@@ -25,7 +25,7 @@ _VARIABLES = {"scoring": "FRAUDGATE_API_KEYS", "admin": "FRAUDGATE_ADMIN_KEYS", 
 
 def role_for(path: str) -> Role:
     """A route that is not listed needs the admin key, so that a new one cannot be left open by mistake."""
-    return _ROLES.get(path) or ("nobody" if path.startswith("/console/") else "admin")
+    return _ROLES.get(path) or ("nobody" if path.startswith(("/console/", "/docs/")) else "admin")
 
 
 def is_loopback(host: str) -> bool:

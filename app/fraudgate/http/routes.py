@@ -11,6 +11,7 @@ from starlette.types import ASGIApp
 from fraudgate.gate import Tally
 from fraudgate.http import bodies, console
 from fraudgate.http.bodies import json_reply
+from fraudgate.http.docs_page import add_docs_page
 from fraudgate.http.examples import examples_for
 from fraudgate.http.feedback import label_each, read_labels
 from fraudgate.http.metrics import in_force
@@ -29,7 +30,9 @@ _SHORT_BODY = 1024
 class _Api(FastAPI):
     def __init__(self, service: Service) -> None:
         self._service = service
-        super().__init__(title="fraudgate", version=version("fraudgate"), redoc_url=None, redirect_slashes=False)
+        super().__init__(
+            title="fraudgate", version=version("fraudgate"), docs_url=None, redoc_url=None, redirect_slashes=False
+        )
 
     def openapi(self) -> dict[str, Any]:
         # Not kept, since a reload can change the fields.
@@ -119,6 +122,7 @@ def create_api(service: Service) -> FastAPI:
         return Response(service.metrics.exposition(gauges), media_type=CONTENT_TYPE_LATEST)
 
     console.add_routes(api, service)
+    add_docs_page(api)
     return api
 
 
