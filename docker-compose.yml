@@ -23,15 +23,13 @@ x-confined: &confined
   cap_drop: [ALL]
   security_opt: ["no-new-privileges:true"]
 
+# Name each service that uses this in deploy/prometheus.yml too.
 x-service: &service
   <<: *confined
   build: .
   command: [serve, --host, 0.0.0.0, --workers, "${CONTAINER_WORKERS:-1}"]
   tmpfs: [/tmp]
   stop_grace_period: 25s # One second of draining, and 20 for accepted requests to finish.
-  networks:
-    default:
-      aliases: [scoring] # Prometheus scrapes every container with this name.
 
 x-replica: &replica
   <<: *service

@@ -33,7 +33,7 @@ tests:
   - name: one replica fails, then the other
     interval: 1m
     input_series:
-      - { series: 'up{job="fraudgate",instance="a"}', values: 0x20 }
+      - { series: 'up{job="fraudgate",instance="a"}', values: 1 0x19 }
       - { series: 'up{job="fraudgate",instance="b"}', values: 1x9 0x10 }
     promql_expr_test:
       - expr: *firing
@@ -42,6 +42,80 @@ tests:
       - expr: *firing
         eval_time: 12m
         exp_samples: [{ labels: '{alertname="FraudgateDown"}', value: 1 }]
+
+  - name: every pod of one namespace vanishes, while another namespace runs
+    interval: 1m
+    input_series:
+      - { series: 'up{job="fraudgate",namespace="production",instance="a"}', values: 1x5 stale }
+      - { series: 'up{job="fraudgate",namespace="staging",instance="b"}', values: 1x70 }
+    promql_expr_test:
+      - expr: count by (alertname, namespace) (ALERTS{alertstate="firing"})
+        eval_time: 7m
+        exp_samples: [{ labels: '{alertname="FraudgateDown",namespace="production"}', value: 1 }]
+      - { expr: *firing, eval_time: 70m, exp_samples: [] }
+
+  - name: the only service's targets vanish, and the alert outlasts their memory
+    interval: 1m
+    input_series:
+      - { series: 'up{job="fraudgate",namespace="production",instance="a"}', values: 1x5 stale }
+    promql_expr_test:
+      - { expr: *firing, eval_time: 7m, exp_samples: [{ labels: '{alertname="FraudgateDown"}', value: 1 }] }
+      - { expr: *firing, eval_time: 70m, exp_samples: [{ labels: '{alertname="FraudgateDown"}', value: 1 }] }
+
+  - name: Kubernetes rolls out a pod that takes ten minutes to start, and then scales down
+    interval: 1m
+    input_series:
+      - { series: 'up{job="fraudgate",instance="old-1"}', values: 1x15 0 stale }
+      - { series: 'up{job="fraudgate",instance="old-2"}', values: 1x17 0 stale }
+      - { series: 'up{job="fraudgate",instance="new-1"}', values: _x5 0x10 1x35 }
+      - { series: 'up{job="fraudgate",instance="new-2"}', values: _x16 0 1x10 0 stale }
+    promql_expr_test:
+      - { expr: 'max_over_time(ALERTS{alertstate="firing"}[50m])', eval_time: 50m, exp_samples: [] }
+
+  - name: a new pod never starts
+    interval: 1m
+    input_series:
+      - { series: 'up{job="fraudgate",instance="old"}', values: 1x25 }
+      - { series: 'up{job="fraudgate",instance="new"}', values: _x5 0x20 }
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 20m
+        exp_samples: [{ labels: '{alertname="FraudgateReplicaDown",instance="new"}', value: 1 }]
+
+  - name: Compose runs without its PostgreSQL profile, and make up recreates the container
+    interval: 1m
+    input_series:
+      - { series: 'up{job="fraudgate",compose_profile="default",instance="fraudgate"}', values: 1x20 0 1x20 }
+      - { series: 'up{job="fraudgate",compose_profile="postgres",instance="replica-1"}', values: 0x40 }
+      - { series: 'up{job="fraudgate",compose_profile="postgres",instance="replica-2"}', values: 0x40 }
+    promql_expr_test:
+      - { expr: 'max_over_time(ALERTS{alertstate="firing"}[40m])', eval_time: 40m, exp_samples: [] }
+
+  - name: Compose runs the replicas alone, make up recreates them, and then one stops for over a day
+    interval: 1m
+    input_series:
+      - { series: 'up{job="fraudgate",compose_profile="default",instance="fraudgate"}', values: 0x1500 }
+      - { series: 'up{job="fraudgate",compose_profile="postgres",instance="replica-1"}', values: 1x9 0 1x1490 }
+      - { series: 'up{job="fraudgate",compose_profile="postgres",instance="replica-2"}', values: 1x9 0 0 1x17 0x1470 }
+    promql_expr_test:
+      - { expr: 'max_over_time(ALERTS{alertstate="firing"}[34m])', eval_time: 34m, exp_samples: [] }
+      - expr: *firing
+        eval_time: 35m
+        exp_samples: [{ labels: '{alertname="FraudgateReplicaDown",instance="replica-2"}', value: 1 }]
+      - expr: *firing
+        eval_time: 25h
+        exp_samples: [{ labels: '{alertname="FraudgateReplicaDown",instance="replica-2"}', value: 1 }]
+
+  - name: a whole Compose profile stops, and is forgotten after a day
+    interval: 1m
+    input_series:
+      - { series: 'up{job="fraudgate",compose_profile="default",instance="fraudgate"}', values: 1x9 0x1490 }
+      - { series: 'up{job="fraudgate",compose_profile="postgres",instance="replica-1"}', values: 1x1500 }
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 23h
+        exp_samples: [{ labels: '{alertname="FraudgateReplicaDown",instance="fraudgate"}', value: 1 }]
+      - { expr: *firing, eval_time: 25h, exp_samples: [] }
 
   - name: the ledger is down, and probes do not dilute the errors
     interval: 1m

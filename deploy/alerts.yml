@@ -2,16 +2,28 @@
 groups:
   - name: fraudgate
     rules:
+      # Discovery drops a pod that is gone, so a service is remembered for an hour after it loses its last target.
       - alert: FraudgateDown
-        expr: absent(up{job="fraudgate"}) or max by (job, namespace) (up{job="fraudgate"}) == 0
+        expr: >
+          absent_over_time(up{job="fraudgate"}[1h])
+          or (
+            group by (job, namespace) (last_over_time(up{job="fraudgate"}[1h]))
+            unless on (job, namespace) up{job="fraudgate"} == 1
+          )
         for: 1m
         labels: { severity: critical }
         annotations:
           summary: No replica answers.
           runbook: docs/runbook.md#fraudgatedown
 
+      # Two kinds of target are excused. One is in a Compose profile that has not run for a day. The other is new and
+      # has not answered yet, since a pod may take ten minutes to start.
       - alert: FraudgateReplicaDown
-        expr: up{job="fraudgate"} == 0 and on (job, namespace) up{job="fraudgate"} == 1
+        expr: >
+          up{job="fraudgate"} == 0 and on (job, namespace) up{job="fraudgate"} == 1
+          unless on (job, namespace, compose_profile)
+            max by (job, namespace, compose_profile) (max_over_time(up{job="fraudgate",compose_profile!=""}[1d])) == 0
+          unless (max_over_time(up{job="fraudgate"}[10m]) == 0 unless up{job="fraudgate"} offset 10m)
         for: 5m
         labels: { severity: warning }
         annotations:

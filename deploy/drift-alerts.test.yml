@@ -38,3 +38,17 @@ tests:
         exp_samples:
           - { labels: '{alertname="FraudgateMonitorStalled"}', value: 1 }
           - { labels: '{alertname="FraudgateShadowDown"}', value: 1 }
+
+  - name: a reload removes the timestamp of three replicas; one measures again, one never does, and one is retired
+    interval: 1m
+    input_series:
+      - { series: 'up{instance="measures"}', values: 1x90 }
+      - { series: 'fraudgate_monitor_timestamp_seconds{instance="measures"}', values: 0+60x9 stale 660+60x79 }
+      - { series: 'up{instance="stalled"}', values: 1x90 }
+      - { series: 'fraudgate_monitor_timestamp_seconds{instance="stalled"}', values: 0+60x9 stale }
+      - { series: 'up{instance="retired"}', values: 1x20 stale }
+      - { series: 'fraudgate_monitor_timestamp_seconds{instance="retired"}', values: 0+60x9 stale }
+    promql_expr_test:
+      - expr: count by (alertname, instance) (max_over_time(ALERTS{alertstate="firing"}[90m]))
+        eval_time: 90m
+        exp_samples: [{ labels: '{alertname="FraudgateMonitorStalled",instance="stalled"}', value: 1 }]

@@ -20,7 +20,13 @@ groups:
 
       - alert: FraudgateMonitorStalled
         # Above the longest FRAUDGATE_MONITOR_SECONDS.
-        expr: time() - fraudgate_monitor_timestamp_seconds > 3900
+        # A reload or a restart removes the timestamp until the next measurement, so a running replica's last one counts.
+        expr: >
+          time() - fraudgate_monitor_timestamp_seconds > 3900
+          or (
+            time() - last_over_time(fraudgate_monitor_timestamp_seconds[1d]) > 3900
+            and on (job, namespace, instance) (up == 1 and up offset 65m == 1)
+          )
         for: 5m
         labels: { severity: warning }
         annotations:

@@ -3,6 +3,7 @@ import re
 import shutil
 import subprocess
 import sys
+import tomllib
 from pathlib import Path
 
 import pytest
@@ -59,6 +60,17 @@ def test_alerts_fire_when_they_should_and_only_then():
     promtool("test", "rules", *cases)
     tested = "".join(path.read_text() for path in cases)
     assert [rule["alert"] for rule in rules() if rule.get("alert", "") not in tested] == []
+
+
+def test_prometheus_keeps_a_target_for_each_compose_replica_whether_it_runs_or_not():
+    """The alert needs `up` to be 0 for a stopped container, under a name that a new address does not change."""
+    command = ["promtool", "check", "service-discovery", "--timeout=1s", DEPLOY / "prometheus.yml", "fraudgate"]
+    found = [target["labels"] for target in json.loads(subprocess.check_output(command)) or []]
+    assert {(labels["instance"], labels["__address__"], labels["compose_profile"]) for labels in found} == {
+        (name, f"{name}.:8000", *service.get("profiles", ["default"]))
+        for name, service in COMPOSE.items()
+        if "build" in service
+    }
 
 
 def test_every_alert_has_an_entry_in_the_runbook():
@@ -127,6 +139,11 @@ def test_compose_passes_real_settings_with_the_services_own_defaults(name, monke
 def test_compose_publishes_ports_on_loopback_only():
     ports = [port for service in COMPOSE.values() for port in service.get("ports", [])]
     assert {port.split(":")[0] for port in ports} == {"127.0.0.1"}
+
+
+def test_the_manifests_name_the_image_of_this_version():
+    (image,) = read(DEPLOY / "kubernetes/kustomization.yaml")["images"]
+    assert image["newTag"] == tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["version"]
 
 
 def test_a_pod_has_real_settings_probes_that_pass_and_time_to_drain(serve, postgres):

@@ -11,7 +11,7 @@ resources:
 images:
   - name: fraudgate
     newName: registry.example.com/fraudgate # Where you pushed the image.
-    newTag: 0.1.0
+    newTag: 0.2.0.dev0 # The version in pyproject.toml. Give each build that you push a tag of its own.
 
 # The generated name changes with the content, so applying a new cost restarts the pods one by one.
 configMapGenerator:
