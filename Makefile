@@ -42,10 +42,13 @@ format: .venv/.has-dev
 	$(BIN)/ruff format .
 	$(BIN)/ruff check --fix .
 
-# Pins for every supported Python and platform, with no download addresses. It needs uv.
+# Pins for every supported Python and platform, with no download addresses. It needs uv, and keeps the pins that
+# still fit unless ARGS has --upgrade. uv takes one wheel's requirements for those of all, but TensorFlow's wheels
+# ask for different versions of h5py, so those are given here.
 constraints:
-	uv pip compile pyproject.toml --all-extras --universal --python-version 3.11 \
-		--no-header --no-annotate --output-file constraints.txt
+	printf '%s\n' 'h5py>=3.11,<3.15; python_version < "3.14"' 'h5py>=3.15.1,<3.16; python_version >= "3.14"' \
+		| PATH="$(BIN):$$PATH" uv pip compile pyproject.toml --all-extras --universal --python-version 3.11 \
+		--overrides /dev/stdin --no-python-downloads --no-header --no-annotate --output-file constraints.txt $(ARGS)
 
 # pip is made last, so an environment that was left half made is made again.
 $(BIN)/pip:
