@@ -2,6 +2,7 @@
 
 from functools import cache
 from importlib.metadata import distribution
+from pathlib import Path
 
 from fastapi import FastAPI, Response
 from starlette.exceptions import HTTPException
@@ -70,4 +71,5 @@ def add_docs_page(api: FastAPI) -> None:
 @cache
 def _packaged(name: str) -> bytes:
     """Read on first use, since most workers never show the page. None of the package's Python is run."""
-    return distribution("fastapi-swagger").locate_file(f"fastapi_swagger/resources/{name}").read_bytes()
+    location = distribution("fastapi-swagger").locate_file(f"fastapi_swagger/resources/{name}")
+    return Path(str(location)).read_bytes()
