@@ -205,6 +205,7 @@ from cryptography import x509
 from cryptography.hazmat.primitives.ciphers.aead import AESSIV
 x509.load_pem_x509_certificates, x509.Certificate.not_valid_after_utc
 cipher = AESSIV(bytes(64))
-assert cipher.decrypt(cipher.encrypt(b"card", [b"field"]), [b"field"]) == b"card"
+for text in (b"card", b""):
+    assert cipher.decrypt(cipher.encrypt(text, [b"field"]), [b"field"]) == text
 """
     subprocess.run([lowest, "-c", uses], check=True)
