@@ -33,6 +33,6 @@ WORKDIR /state
 VOLUME /state
 EXPOSE 8000
 HEALTHCHECK --interval=10s --timeout=3s --start-period=60s CMD ["python", "-S", "-c", \
-    "import http.client as h; c = h.HTTPConnection('127.0.0.1', 8000, timeout=2); c.request('GET', '/readyz'); raise SystemExit(c.getresponse().status != 200)"]
+    "import http.client as h, os, ssl; tls = os.environ.get('FRAUDGATE_TLS_CERT') and {'context': ssl._create_unverified_context()}; c = (h.HTTPSConnection if tls else h.HTTPConnection)('127.0.0.1', 8000, timeout=2, **tls or {}); c.request('GET', '/readyz'); raise SystemExit(c.getresponse().status != 200)"]
 ENTRYPOINT ["entrypoint"]
 CMD ["serve", "--host", "0.0.0.0"]

@@ -63,7 +63,7 @@ groups:
           runbook: docs/runbook.md#fraudgateoverloaded
 
       - alert: FraudgateRefusingRequests
-        expr: fraudgate:errors:share2m{error=~"unauthorized|forbidden|id_conflict|too_large|invalid_request"} > 0.01
+        expr: fraudgate:errors:share2m{error=~"unauthorized|forbidden|id_conflict|too_large|unsupported_encoding|invalid_request"} > 0.01
         for: 10m
         labels: { severity: warning }
         annotations:
