@@ -17,7 +17,7 @@ import floors
 import serving
 import workloads
 from fraudgate import Gate
-from fraudgate.files.table import ROW, Table
+from fraudgate.inputs.files.table import ROW, Table
 from fraudgate.ledger import Ledger
 from harness import environment
 from timing import best_seconds, command, heading, show

@@ -15,15 +15,15 @@ import numpy as np
 from sklearn.metrics import average_precision_score, log_loss
 from sklearn.model_selection import train_test_split
 
-from fraudgate.costs import APPROVE, Costs
-from fraudgate.features import Encoder
-from fraudgate.models import Graph
-from fraudgate_training import dataset
-from fraudgate_training.calibration import Calibration
+from fraudgate.bundles.runtime import Graph
+from fraudgate.decisions.costs import APPROVE, Costs
+from fraudgate.features.encoder import Encoder
+from fraudgate_training.data import dataset
 from fraudgate_training.detectors.cnn import CNN
-from fraudgate_training.export import export, export_reasons, exported_scores, served_form
-from fraudgate_training.splits import split
-from fraudgate_training.tables import aligned
+from fraudgate_training.evaluation.tables import aligned
+from fraudgate_training.export.calibration import Calibration
+from fraudgate_training.export.convert import export, export_reasons, exported_scores, served_form
+from fraudgate_training.fitting.splits import split
 
 
 def both_graphs(fitted, held_out, labels):

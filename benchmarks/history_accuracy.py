@@ -117,11 +117,11 @@ def sparkov(options):
 
 def features(options):
     """Each copy of the data follows the last in time, with the same cards and terminals."""
-    from fraudgate.files.records import read_all
-    from fraudgate.files.scoring import history_of
-    from fraudgate.files.table import Table
-    from fraudgate.schema import SchemaFile
-    from fraudgate_training.columns import resolve
+    from fraudgate.inputs.files.records import read_all
+    from fraudgate.inputs.files.table import Table
+    from fraudgate.inputs.schema import SchemaFile
+    from fraudgate.jobs.scoring import history_of
+    from fraudgate_training.data.columns import resolve
 
     with tempfile.TemporaryDirectory() as folder:
         data, path = pl.scan_parquet(options.data), Path(folder, "copies.parquet")

@@ -8,7 +8,7 @@ import time
 
 import psutil
 
-from fraudgate.bundle import Bundle, shipped
+from fraudgate.bundles.bundle import Bundle, shipped
 from harness import Service, eventually
 
 SECONDS = 60

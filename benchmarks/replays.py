@@ -11,25 +11,26 @@ from typing import NamedTuple
 import msgspec
 import numpy as np
 
-from fraudgate.bundle import Bundle
-from fraudgate.costs import APPROVE, DECLINE
-from fraudgate.history import counting
-from fraudgate.history.recipe import DAY, Recipe
+from fraudgate.bundles.bundle import Bundle
+from fraudgate.bundles.store import Store
+from fraudgate.decisions.costs import APPROVE, DECLINE
+from fraudgate.decisions.scorer import Scorer
+from fraudgate.features.history import counting
+from fraudgate.features.history.recipe import DAY, Recipe
+from fraudgate.inputs.schema import SchemaFile
 from fraudgate.ledger import Ledger
+from fraudgate.ledger.configurations import Policy
 from fraudgate.ledger.core import Entry, pack_inputs
 from fraudgate.ledger.labels import Report, file_reports
 from fraudgate.ledger.outcomes import newest_seq
-from fraudgate.ledger.policies import Policy
 from fraudgate.monitoring.alarms import alarms
 from fraudgate.monitoring.drift import measure_drift
 from fraudgate.monitoring.results import settled_decisions, summarise
-from fraudgate.schema import SchemaFile
-from fraudgate.scorer import Scorer
 from fraudgate.settings import Settings
-from fraudgate.store import Store
-from fraudgate_training import dataset, pipeline, simulation
+from fraudgate_training.data import dataset, simulation
 from fraudgate_training.detectors.scaling import Scaler
 from fraudgate_training.detectors.xgboost import PARAMETERS, XGBoost
+from fraudgate_training.fitting import pipeline
 from fraudgate_training.learning.learner import Learner
 
 

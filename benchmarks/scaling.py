@@ -19,10 +19,10 @@ import psutil
 
 import workloads
 from fraudgate import Gate, Scorer
-from fraudgate.bundle import Bundle
+from fraudgate.bundles.bundle import Bundle
 from fraudgate.ledger import Ledger
 from fraudgate.ledger.core import Entry
-from fraudgate_training import simulation
+from fraudgate_training.data import simulation
 from harness import PostgreSQL, run
 from load import CORES, drive, on_last_core, posts
 from serving import serving

@@ -27,7 +27,7 @@ _AS_OURS = [
     "--no-access-log",
     "--http",
 ]
-EMPTY = [*_UVICORN, *_AS_OURS, "fraudgate.http.protocol:Protocol", "floors:empty_reply"]
+EMPTY = [*_UVICORN, *_AS_OURS, "fraudgate.server.protocol:Protocol", "floors:empty_reply"]
 PEER = [*_UVICORN, "--no-access-log", "--factory", "floors:plain_fastapi"]
 
 

@@ -20,11 +20,11 @@ from sklearn.model_selection import train_test_split
 from sklearn.preprocessing import StandardScaler
 
 from fraudgate import Costs, Scorer
-from fraudgate.bundle import Bundle
-from fraudgate.models import Graph
+from fraudgate.bundles.bundle import Bundle
+from fraudgate.bundles.runtime import Graph
 from fraudgate_training import detectors
 from fraudgate_training.detectors.xgboost import XGBoost
-from fraudgate_training.export import export_reasons
+from fraudgate_training.export.convert import export_reasons
 from harness import run
 
 PAPER = {

@@ -9,11 +9,11 @@ import numpy as np
 import polars as pl
 
 from fraudgate import Scorer
-from fraudgate.bundle import Bundle, locate, shipped
-from fraudgate.files.records import read_all
-from fraudgate.files.table import ROW, Table
-from fraudgate.manifest import QUANTILE_LEVELS
-from fraudgate_training import simulation
+from fraudgate.bundles.bundle import Bundle, locate, shipped
+from fraudgate.bundles.manifest import QUANTILE_LEVELS
+from fraudgate.inputs.files.records import read_all
+from fraudgate.inputs.files.table import ROW, Table
+from fraudgate_training.data import simulation
 from harness import run
 
 MOST_REQUESTS = 60_000

@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 from geventhttpclient import HTTPClient
 
 from fraudgate.errors import DataError, SettingsError
-from fraudgate.transactions import new_id
+from fraudgate.inputs.requests import new_id
 
 TIMEOUT_SECONDS = 10
 

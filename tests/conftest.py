@@ -7,7 +7,7 @@ import polars as pl
 import pytest
 from hypothesis import settings
 
-from fraudgate.bundle import Bundle
+from fraudgate.bundles.bundle import Bundle
 from fraudgate.ledger import Ledger
 from harness import PostgreSQL, Service, environment, run
 

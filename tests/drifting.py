@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from fraudgate.costs import Costs
+from fraudgate.decisions.costs import Costs
+from fraudgate.decisions.scorer import Scorer
 from fraudgate.gate import Gate
 from fraudgate.ledger.labels import Report, file_reports
-from fraudgate.scorer import Scorer
 
 
 def payments(rows, seed, *, new_pattern=False):

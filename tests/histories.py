@@ -4,10 +4,10 @@ import math
 
 import numpy as np
 
-from fraudgate.history import counting
-from fraudgate.history.counting import Events
-from fraudgate.history.recipe import Recipe
-from fraudgate.payments import Texts
+from fraudgate.features.history import counting
+from fraudgate.features.history.counting import Events
+from fraudgate.features.history.recipe import Recipe
+from fraudgate.inputs.payments import Texts
 
 HOUR, DAY = 3600, 86_400
 START = 20_000 * DAY

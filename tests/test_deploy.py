@@ -11,7 +11,7 @@ import yaml
 from dotenv import dotenv_values
 from prometheus_client.parser import text_string_to_metric_families
 
-from fraudgate.http.worker import FINISH_SECONDS
+from fraudgate.server.worker import FINISH_SECONDS
 from fraudgate.settings import Settings
 
 ROOT = Path(__file__).parents[1]

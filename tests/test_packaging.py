@@ -81,7 +81,7 @@ def test_the_wheel_serves_its_own_bundle_and_imports_no_training_library(unpacke
     assert reply["decision"] == "decline"
     assert reply["reason_codes"]
     log = service.log.read_text()
-    assert f"{unpacked_wheel}/fraudgate/bundle.py" in log
+    assert f"{unpacked_wheel}/fraudgate/bundles/bundle.py" in log
     assert str(ROOT / "app/fraudgate") not in log
     imported = set(re.findall(r"^import '(\w+)", log, re.MULTILINE))
     assert "onnxruntime" in imported

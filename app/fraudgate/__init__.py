@@ -5,11 +5,11 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from fraudgate.costs import Costs
+    from fraudgate.decisions.costs import Costs
+    from fraudgate.decisions.reasons import Reason
+    from fraudgate.decisions.scorer import Result, Scorer
     from fraudgate.errors import FraudgateError, InvalidTransaction
     from fraudgate.gate import Gate
-    from fraudgate.reasons import Reason
-    from fraudgate.scorer import Result, Scorer
 
 # ONNX Runtime otherwise reports usage to its makers, from a thread that it starts on import.
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
@@ -17,13 +17,13 @@ os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 __all__ = ["Costs", "FraudgateError", "Gate", "InvalidTransaction", "Reason", "Result", "Scorer"]
 
 _HOMES = {
-    "Costs": "costs",
+    "Costs": "decisions.costs",
     "FraudgateError": "errors",
     "Gate": "gate",
     "InvalidTransaction": "errors",
-    "Reason": "reasons",
-    "Result": "scorer",
-    "Scorer": "scorer",
+    "Reason": "decisions.reasons",
+    "Result": "decisions.scorer",
+    "Scorer": "decisions.scorer",
 }
 
 

@@ -11,21 +11,21 @@ import numpy as np
 from pydantic_core import to_json
 
 from fraudgate.arrays import Floats, Ints
-from fraudgate.bundle import Bundle
+from fraudgate.bundles.bundle import Bundle
+from fraudgate.decisions.scorer import Result, Scorer
 from fraudgate.errors import IdConflict, Problem, Refusal, SettingsError, TooLarge
+from fraudgate.inputs.labels import read_report
+from fraudgate.inputs.payments import Payments
+from fraudgate.inputs.requests import Inputs, Validator, check_nesting, new_id, parse_json, refusal
 from fraudgate.ledger import Ledger
+from fraudgate.ledger.configurations import Policy
 from fraudgate.ledger.core import PAUSE_BETWEEN_WRITES, pack_inputs
-from fraudgate.ledger.entities import hiders
-from fraudgate.ledger.feedback import read_report
 from fraudgate.ledger.labels import Submission, file_feedback
-from fraudgate.ledger.policies import Policy
-from fraudgate.payments import Payments
-from fraudgate.scorer import Result, Scorer
+from fraudgate.ledger.text_fields import hiders
 from fraudgate.settings import Settings
-from fraudgate.transactions import Inputs, Validator, check_nesting, new_id, parse_json, refusal
 
 if TYPE_CHECKING:
-    from fraudgate.ledger.cache import HistoryCache
+    from fraudgate.ledger.history import HistoryCache
 
 LONGEST_BATCH = 10_000
 ROWS_PER_STEP = 256
@@ -105,8 +105,8 @@ class Gate:
             self.ledger.close()
 
     def _load_history(self) -> None:
-        from fraudgate.history.counting import warm_up  # Numba loads only for bundles that need it.
-        from fraudgate.ledger.cache import HistoryCache
+        from fraudgate.features.history.counting import warm_up  # Numba loads only for bundles that need it.
+        from fraudgate.ledger.history import HistoryCache
 
         assert self.scorer.recipe
         if self.ledger is None:

@@ -5,8 +5,8 @@ import logging
 import traceback
 from pathlib import Path
 
-from fraudgate import values
 from fraudgate.errors import FraudgateError
+from fraudgate.inputs import values
 
 _logger = logging.getLogger("fraudgate")
 

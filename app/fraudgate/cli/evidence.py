@@ -30,7 +30,7 @@ def evaluate(
     seed: Seed = 0,
 ) -> None:
     """Measure a bundle on labelled payments, at the costs in force."""
-    from fraudgate.scorer import Scorer
+    from fraudgate.decisions.scorer import Scorer
     from fraudgate_training.evaluation import page, wording
     from fraudgate_training.evaluation.operating import Limits
     from fraudgate_training.evaluation.report import measure

@@ -27,9 +27,9 @@ def learn(
     seed: Seed = 0,
 ) -> None:
     """Learn a challenger from the ledger's new labels. It goes into the model store."""
+    from fraudgate.bundles.store import Overtaken, Store
     from fraudgate.ledger import Ledger
     from fraudgate.settings import Settings
-    from fraudgate.store import Overtaken, Store
 
     pause = None if every is None else read_seconds("--every", every)
     window_seconds, trial_seconds = read_seconds("--window", window), read_seconds("--trial", trial)
@@ -74,11 +74,11 @@ def promote(
     force: Annotated[bool, typer.Option("--force", help="Without the test. The record says so.")] = False,
 ) -> None:
     """Make a challenger current, if it costs less. It is tested on later payments. A new folder becomes a store."""
-    from fraudgate.bundle import Bundle
+    from fraudgate.bundles.bundle import Bundle
+    from fraudgate.bundles.store import Store, StoreError
+    from fraudgate.jobs.promotion import promote_if_better, servable
     from fraudgate.ledger import Ledger
-    from fraudgate.monitoring.promotion import promote_if_better, servable
     from fraudgate.settings import Settings
-    from fraudgate.store import Store, StoreError
 
     settings = Settings.load(model=model)
     store = Store.open(settings.model, create=bundle is not None)
@@ -101,9 +101,9 @@ def promote(
 @commands.command()
 def rollback(model: StorePath = None) -> None:
     """Go back to the bundle from before the latest promotion. Repeat it to go further back."""
-    from fraudgate.monitoring.promotion import servable
+    from fraudgate.bundles.store import Store
+    from fraudgate.jobs.promotion import servable
     from fraudgate.settings import Settings
-    from fraudgate.store import Store
 
     settings = Settings.load(model=model)
     store = Store.open(settings.model)

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 from fraudgate.errors import DataError, FraudgateError
 
 if TYPE_CHECKING:
-    from fraudgate.bundle import Bundle
+    from fraudgate.bundles.bundle import Bundle
 
 _EXTRAS = {
     "train": ("imblearn", "jinja2", "matplotlib", "onnx", "onnxmltools", "scipy", "skl2onnx", "sklearn", "xgboost"),
@@ -49,8 +49,8 @@ def reading_for(bundle: "Bundle", data: Path) -> Iterator[None]:
     try:
         yield
     except DataError:
-        from fraudgate.bundle import shipped
-        from fraudgate.files.table import Table
+        from fraudgate.bundles.bundle import shipped
+        from fraudgate.inputs.files.table import Table
 
         if Path(bundle.origin) == shipped():
             table, names = Table(data), bundle.schema.numeric

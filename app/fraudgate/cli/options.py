@@ -8,8 +8,8 @@ from typing import Annotated
 
 import typer
 
-from fraudgate import values
 from fraudgate.errors import SettingsError
+from fraudgate.inputs import values
 
 Data = Annotated[Path, typer.Argument(metavar="DATA", help="A CSV (plain or .gz) or Parquet file.")]
 ModelPath = Annotated[

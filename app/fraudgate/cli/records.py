@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from fraudgate import values
 from fraudgate.cli.mistakes import reading_for
 from fraudgate.cli.options import Data, ModelPath, OutFile, check_writable, read_instant, read_seconds, working
 from fraudgate.errors import DataError
+from fraudgate.inputs import values
 
 if TYPE_CHECKING:
     from fraudgate.ledger import Ledger
@@ -35,8 +35,9 @@ def backfill(
     ] = False,
 ) -> None:
     """Load past payments into the ledger, for history. Their labels come too, and it is safe to repeat."""
-    from fraudgate.bundle import Bundle
-    from fraudgate.ledger import Ledger, loading
+    from fraudgate.bundles.bundle import Bundle
+    from fraudgate.jobs import backfill as loading
+    from fraudgate.ledger import Ledger
     from fraudgate.settings import Settings
 
     settings = Settings.load(model=model)
@@ -63,10 +64,10 @@ def labels(
     """Import a chargeback file. Ids that match no payment are listed, and the rest are kept."""
     import polars as pl
 
-    from fraudgate.files.writer import check_output, writing
-    from fraudgate.ledger import chargebacks
+    from fraudgate.inputs.files import chargebacks
+    from fraudgate.inputs.files.writer import check_output, writing
+    from fraudgate.inputs.schema import SchemaFile
     from fraudgate.ledger.labels import file_reports
-    from fraudgate.schema import SchemaFile
 
     if unmatched:
         check_output(unmatched, data)
@@ -102,7 +103,7 @@ def export(
     since: Annotated[str | None, typer.Option(metavar="TIME", help="Leave out earlier payments.")] = None,
 ) -> None:
     """Write payments with their decisions and labels. The file is ready for `fraudgate train`."""
-    from fraudgate.ledger import export as exporting
+    from fraudgate.jobs import export as exporting
 
     start = read_instant("--since", since) if since else 0.0
     check_writable(out.parent)
@@ -121,7 +122,7 @@ def prune(
     dry_run: DryRun = False,
 ) -> None:
     """Delete old payments and their labels. Those that history still needs are kept."""
-    from fraudgate.ledger import upkeep
+    from fraudgate.ledger import pruning as upkeep
 
     before = time.time() - read_seconds("--older-than", older_than, may_be_zero=True)
     with existing_ledger() as ledger, working("Pruning"):

@@ -21,7 +21,7 @@ def serve(
     """Answer POST /score. SIGHUP reloads .env and the bundle."""
     # NumPy's linear algebra is never used here, and would start a thread for each of the host's cores.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    from fraudgate.http.supervisor import Supervisor
+    from fraudgate.server.supervisor import Supervisor
 
     Supervisor(model=model, host=host, port=port, workers=workers).run()
 
@@ -29,8 +29,8 @@ def serve(
 @commands.command()
 def score(data: Data, out: OutFile, model: ModelPath = None) -> None:
     """Score a file: one row out for each row in. The ledger is neither read nor written."""
-    from fraudgate.files.scoring import score_file
-    from fraudgate.scorer import Scorer
+    from fraudgate.decisions.scorer import Scorer
+    from fraudgate.jobs.scoring import score_file
 
     check_writable(out.parent)
     scorer = Scorer.load(model)

@@ -28,10 +28,11 @@ def train(
     tune_trials: Annotated[int | None, typer.Option(min=1, help="The most trials for each model. Default: 40.")] = None,
 ) -> None:
     """Fit and calibrate models, and write a bundle. It holds a report on them."""
-    from fraudgate.schema import SchemaFile
+    from fraudgate.inputs.schema import SchemaFile
     from fraudgate.settings import Settings
-    from fraudgate_training import card, dataset, pipeline, saving, tuning
-    from fraudgate_training.evaluation import page, wording
+    from fraudgate_training.data import dataset
+    from fraudgate_training.evaluation import card, page, saving, tuning, wording
+    from fraudgate_training.fitting import pipeline
 
     if (tune_seconds or tune_trials) and not tune:
         raise SettingsError("--tune-seconds and --tune-trials limit a search. Add --tune, or leave them out.")
@@ -66,7 +67,7 @@ def propose_schema(
 ) -> None:
     """Propose a schema file to edit."""
     from fraudgate.atomic import replacing
-    from fraudgate_training.proposal import propose
+    from fraudgate_training.data.proposal import propose
 
     if out is None:
         typer.echo(propose(data), nl=False)
@@ -86,7 +87,7 @@ def fetch(
     url: Annotated[str | None, typer.Option(help="A mirror of the same file.")] = None,
 ) -> None:
     """Download the public ULB file and check its SHA-256."""
-    from fraudgate_training import ulb
+    from fraudgate_training.data import ulb
 
     if out.suffix.lower() != ".csv" or out.is_dir():
         raise DataError("--out must be a file name that ends in .csv.")
@@ -112,7 +113,7 @@ def simulate(
     seed: Seed = 0,
 ) -> None:
     """Write made-up payments, and their schema. They hold several kinds of fraud."""
-    from fraudgate_training import simulation
+    from fraudgate_training.data import simulation
 
     schema = schema or out.with_name(out.name.partition(".")[0] + ".toml")
     check_writable(out.parent)

@@ -11,8 +11,8 @@ from fraudgate.cli.records import existing_ledger
 from fraudgate.errors import DataError, SettingsError
 
 if TYPE_CHECKING:
-    from fraudgate.costs import Costs
-    from fraudgate.whatif import Scored
+    from fraudgate.decisions.costs import Costs
+    from fraudgate.decisions.whatif import Scored
 
 commands = typer.Typer()
 Cost = Annotated[float | None, typer.Option(help="Default: as in force.")]
@@ -34,9 +34,9 @@ def whatif(
     model: ModelPath = None,
 ) -> None:
     """Try other costs, or find costs for a budget. It shows declines, reviews, frauds caught and total cost."""
-    from fraudgate.scorer import Scorer
+    from fraudgate.decisions.scorer import Scorer
+    from fraudgate.decisions.whatif import Budget, Scored, changed, costs_for, env_lines
     from fraudgate.settings import Settings
-    from fraudgate.whatif import Budget, Scored, changed, costs_for, env_lines
 
     now = Settings.load().costs
     proposed = changed(now, C_FN=c_fn, C_FP=c_fp, C_FN_RATE=c_fn_rate, C_FP_RATE=c_fp_rate, C_REVIEW=c_review)
@@ -70,7 +70,7 @@ def whatif(
 
 
 def _comparison(scored: "Scored", now: "Costs", proposed: "Costs") -> str:
-    from fraudgate.whatif import consequences
+    from fraudgate.decisions.whatif import consequences
 
     policies = (now, proposed)
     results = [consequences(scored, costs, priced_at=now) for costs in policies]

@@ -6,10 +6,10 @@ from copy import copy
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from fraudgate.manifest import Manifest
-from fraudgate.schema import Field
-from fraudgate.scorer import Scorer
-from fraudgate.transactions import new_id
+from fraudgate.bundles.manifest import Manifest
+from fraudgate.decisions.scorer import Scorer
+from fraudgate.inputs.requests import new_id
+from fraudgate.inputs.schema import Field
 
 Request = dict[str, Any]
 

@@ -6,11 +6,11 @@ import msgspec
 
 from fraudgate.errors import InvalidTransaction, Refusal, TooLarge
 from fraudgate.gate import LONGEST_BATCH
+from fraudgate.inputs.labels import read_report
+from fraudgate.inputs.requests import check_nesting, parse_json
+from fraudgate.inputs.schema import Schema
 from fraudgate.ledger import Ledger
-from fraudgate.ledger.feedback import read_report
 from fraudgate.ledger.labels import Submission, file_feedback
-from fraudgate.schema import Schema
-from fraudgate.transactions import check_nesting, parse_json
 
 
 class Labelled(msgspec.Struct):

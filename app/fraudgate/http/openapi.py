@@ -7,14 +7,14 @@ import pydantic
 from fastapi import FastAPI
 from fastapi.openapi.utils import get_openapi
 
+from fraudgate.decisions.scorer import Result, Scorer
 from fraudgate.gate import LONGEST_BATCH
 from fraudgate.http.access import role_for
 from fraudgate.http.examples import ready_to_send
 from fraudgate.http.feedback import Labelled
 from fraudgate.http.problems import Error
+from fraudgate.inputs.labels import Feedback
 from fraudgate.ledger.decisions import RecordedDecision
-from fraudgate.ledger.feedback import Feedback
-from fraudgate.scorer import Result, Scorer
 
 _REFERENCE = "#/components/schemas/{name}"
 _MEANINGS = {

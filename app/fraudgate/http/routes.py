@@ -8,18 +8,18 @@ from prometheus_client import CONTENT_TYPE_LATEST
 from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp
 
+from fraudgate.decisions.scorer import Scorer
 from fraudgate.gate import Tally
 from fraudgate.http import bodies, console
 from fraudgate.http.bodies import json_reply
 from fraudgate.http.docs_page import add_docs_page
 from fraudgate.http.examples import examples_for
 from fraudgate.http.feedback import label_each, read_labels
-from fraudgate.http.metrics import in_force
 from fraudgate.http.openapi import Health, ModelDescription, describe, documented
 from fraudgate.http.problems import Error
 from fraudgate.http.service import Service
 from fraudgate.ledger.decisions import find_decision
-from fraudgate.scorer import Scorer
+from fraudgate.server.metrics import in_force
 
 _LONG_BODY = 256 * 1024
 _SHORT_BODY = 1024

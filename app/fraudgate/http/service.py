@@ -12,12 +12,12 @@ from fraudgate import logs
 from fraudgate.errors import LedgerError, Problem, Unavailable, UnknownId
 from fraudgate.gate import Gate, Tally
 from fraudgate.http.access import Access
+from fraudgate.http.batching import Lane, Work
 from fraudgate.http.feedback import label_each
-from fraudgate.http.lane import Lane, Work
-from fraudgate.http.metrics import Metrics
 from fraudgate.http.problems import Overloaded
 from fraudgate.ledger import Ledger
 from fraudgate.ledger.labels import Submission
+from fraudgate.server.metrics import Metrics
 from fraudgate.settings import Settings
 
 Answer = TypeVar("Answer")

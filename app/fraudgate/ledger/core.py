@@ -9,12 +9,12 @@ from typing import Any, NamedTuple, Self
 import msgspec
 
 from fraudgate.errors import LedgerError
-from fraudgate.ledger.database import Connection, Database, Row
+from fraudgate.ledger.backends.base import Connection, Database, Row
+from fraudgate.ledger.backends.sqlite import SQLite
+from fraudgate.ledger.configurations import Policy
 from fraudgate.ledger.hashing import Hasher
 from fraudgate.ledger.ids import IdCipher, with_id
 from fraudgate.ledger.migrations import format_of, migrate
-from fraudgate.ledger.policies import Policy
-from fraudgate.ledger.sqlite import SQLite
 from fraudgate.settings import Settings
 
 PAUSE_BETWEEN_WRITES = 0.002
@@ -164,7 +164,7 @@ class Ledger:
 
 def _database_at(location: str, *, create: bool, keeps_key: bool) -> Database:
     if location.startswith(("postgresql://", "postgres://")):
-        from fraudgate.ledger.postgres import PostgreSQL  # psycopg is an extra.
+        from fraudgate.ledger.backends.postgres import PostgreSQL  # psycopg is an extra.
 
         return PostgreSQL(location)
     if "://" in location or location == ":memory:":

@@ -5,12 +5,12 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from fraudgate import values
+from fraudgate.decisions.scorer import Result
 from fraudgate.errors import Problem, UnknownId
+from fraudgate.inputs import values
 from fraudgate.ledger.core import Ledger, unpack_inputs
 from fraudgate.ledger.ids import with_id
 from fraudgate.ledger.labels import UNDATED
-from fraudgate.scorer import Result
 
 
 class Label(msgspec.Struct):

@@ -3,13 +3,13 @@
 from contextlib import suppress
 from typing import NamedTuple
 
-from fraudgate import card_numbers, values
 from fraudgate.errors import DataError
+from fraudgate.inputs import card_numbers, values
+from fraudgate.inputs.schema import Schema
 from fraudgate.ledger.core import Ledger, pack_inputs, unpack_inputs
-from fraudgate.ledger.entities import entity_hash, history_cells
 from fraudgate.ledger.labels import history_caches
-from fraudgate.ledger.upkeep import ROWS_PER_DELETE, delete, scan
-from fraudgate.schema import Schema
+from fraudgate.ledger.pruning import ROWS_PER_DELETE, delete, scan
+from fraudgate.ledger.text_fields import entity_hash, history_cells
 
 
 class Erased(NamedTuple):

@@ -8,8 +8,8 @@ from typing import Any
 
 import msgspec
 
-from fraudgate import card_numbers
-from fraudgate.values import HASH, is_hash
+from fraudgate.inputs import card_numbers
+from fraudgate.inputs.values import HASH, is_hash
 
 _PLAIN = frozenset([float, str, bool, type(None)])
 _packed = msgspec.msgpack.Encoder(order="sorted").encode

@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING
 
 import msgspec
 
-from fraudgate import card_numbers
-from fraudgate.values import ENCRYPTED_ID
+from fraudgate.inputs import card_numbers
+from fraudgate.inputs.values import ENCRYPTED_ID
 
 if TYPE_CHECKING:
     from cryptography.hazmat.primitives.ciphers.aead import AESSIV

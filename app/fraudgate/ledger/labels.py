@@ -8,13 +8,13 @@ from functools import cache
 from itertools import islice
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
-from fraudgate import possible_times
 from fraudgate.errors import DataError, InvalidTransaction, Problem, Refusal, TooLarge, UnknownId
-from fraudgate.history.recipe import Recipe
+from fraudgate.features.history.recipe import Recipe
+from fraudgate.inputs import possible_times
 from fraudgate.ledger.core import PAUSE_BETWEEN_WRITES, Ledger
 
 if TYPE_CHECKING:
-    from fraudgate.ledger.cache import HistoryCache
+    from fraudgate.ledger.history import HistoryCache
 
 _recipe = cache(Recipe.model_validate_json)
 _CURRENT = "last_payment >= (SELECT MAX(seq) FROM payments) OR last_payment = 0 AND NOT EXISTS (SELECT 1 FROM payments)"
@@ -90,7 +90,7 @@ def prepare_caches(ledger: Ledger) -> None:
 def history_caches(ledger: Ledger, condition: str = "TRUE") -> "list[HistoryCache]":
     if not (documents := ledger.connection.execute(f"SELECT document FROM recipes WHERE {condition}")):
         return []
-    from fraudgate.ledger.cache import HistoryCache  # Numba loads only for ledgers that need it.
+    from fraudgate.ledger.history import HistoryCache  # Numba loads only for ledgers that need it.
 
     return [HistoryCache(ledger, _recipe(document)) for (document,) in documents]
 

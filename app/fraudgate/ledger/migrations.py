@@ -7,9 +7,9 @@ import re
 from collections.abc import Callable, Sequence
 from typing import Literal, NamedTuple
 
-from fraudgate import values
 from fraudgate.errors import LedgerError
-from fraudgate.ledger.database import Connection, Database
+from fraudgate.inputs import values
+from fraudgate.ledger.backends.base import Connection, Database
 from fraudgate.ledger.ids import IdCipher, with_id
 
 

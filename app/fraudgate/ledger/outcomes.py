@@ -11,7 +11,7 @@ from collections.abc import Iterator, Sequence
 
 import polars as pl
 
-from fraudgate.costs import APPROVE
+from fraudgate.decisions.costs import APPROVE
 from fraudgate.ledger.core import Ledger
 
 REPORTED, MATURED, ESTIMATED, PENDING = "reported", "matured", "estimated", "pending"

@@ -4,11 +4,11 @@ from typing import Literal
 
 import msgspec
 
-from fraudgate import values
-from fraudgate.costs import DECISIONS, Decision
+from fraudgate.decisions.costs import DECISIONS, Decision
+from fraudgate.decisions.scorer import Result
+from fraudgate.inputs import values
 from fraudgate.ledger.core import Ledger
 from fraudgate.ledger.ids import with_id
-from fraudgate.scorer import Result
 
 PAGE = 10
 MOST_SEARCHED = 2000

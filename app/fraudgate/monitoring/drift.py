@@ -3,11 +3,11 @@
 import msgspec
 import numpy as np
 
-from fraudgate.bundle import Bundle
-from fraudgate.features import features_of
-from fraudgate.history.recipe import DAY
+from fraudgate.bundles.bundle import Bundle
+from fraudgate.bundles.manifest import Distribution
+from fraudgate.features.encoder import features_of
+from fraudgate.features.history.recipe import DAY
 from fraudgate.ledger import Ledger
-from fraudgate.manifest import Distribution
 from fraudgate.monitoring.figures import Drift, InputDrift
 from fraudgate.monitoring.timeline import last_before, time_at
 

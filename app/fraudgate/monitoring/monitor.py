@@ -6,7 +6,8 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from fraudgate import logs
-from fraudgate.bundle import Bundle
+from fraudgate.bundles.bundle import Bundle
+from fraudgate.bundles.store import locate_challenger
 from fraudgate.errors import FraudgateError, Unavailable
 from fraudgate.ledger import Ledger
 from fraudgate.monitoring.alarms import alarms
@@ -15,7 +16,6 @@ from fraudgate.monitoring.figures import Board, Figures, Shadow
 from fraudgate.monitoring.shadow import Follower, shadow_scorer
 from fraudgate.monitoring.timeline import time_at
 from fraudgate.settings import Settings
-from fraudgate.store import locate_challenger
 
 SHADOW_SECONDS = 1.0
 _SHADOW_SHARE = 0.05

@@ -4,8 +4,8 @@ import numpy as np
 import polars as pl
 
 from fraudgate.arrays import Floats
-from fraudgate.costs import Costs
-from fraudgate.history.recipe import DAY
+from fraudgate.decisions.costs import Costs
+from fraudgate.features.history.recipe import DAY
 from fraudgate.ledger import Ledger
 from fraudgate.ledger.outcomes import PENDING, read_outcomes
 from fraudgate.monitoring.figures import Outcomes

@@ -5,15 +5,15 @@ from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
-from fraudgate.bundle import Bundle
+from fraudgate.bundles.bundle import Bundle
+from fraudgate.decisions.scorer import Scorer
 from fraudgate.errors import BundleError
-from fraudgate.history.recipe import Recipe
+from fraudgate.features.history.recipe import Recipe
+from fraudgate.inputs.schema import Schema
 from fraudgate.ledger import Ledger
-from fraudgate.ledger.policies import Policy
+from fraudgate.ledger.configurations import Policy
+from fraudgate.ledger.rebuilding import Recorded, missing_input, rebuild
 from fraudgate.monitoring.figures import Shadow
-from fraudgate.monitoring.recorded import Recorded, missing_input, rebuild
-from fraudgate.schema import Schema
-from fraudgate.scorer import Scorer
 from fraudgate.settings import Settings
 
 if TYPE_CHECKING:

@@ -14,10 +14,10 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from fraudgate.arrays import Floats, Ints, Matrix
-from fraudgate_training.detectors.base import Fitted
 from fraudgate_training.detectors.dense import TINY, DenseLayers, through_relu
 from fraudgate_training.detectors.scaling import Scaler
-from fraudgate_training.graphs import DOUBLE, FLOAT, GraphBuilder
+from fraudgate_training.export.fitted import Fitted
+from fraudgate_training.export.graphs import DOUBLE, FLOAT, GraphBuilder
 
 _LENGTH = 4080
 """Of a filter and of a row's longest patch. Their product is below 2**24, up to which float32 counts exactly."""

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from fraudgate.arrays import Floats, Matrix
-from fraudgate_training.graphs import GraphBuilder
+from fraudgate_training.export.graphs import GraphBuilder
 
 TINY = 1e-20
 """Keeps 0 / 0 at 0."""

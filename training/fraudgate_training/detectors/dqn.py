@@ -14,12 +14,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fraudgate.arrays import Flags, Floats, Ints, Matrix
-from fraudgate.costs import Costs
+from fraudgate.decisions.costs import Costs
 from fraudgate_training.detectors.base import Detector
 from fraudgate_training.detectors.dense import DenseLayers
 from fraudgate_training.detectors.networks import FittedNetwork, keras, seed_networks, tf
 from fraudgate_training.detectors.scaling import Scaler
-from fraudgate_training.graphs import GraphBuilder
+from fraudgate_training.export.graphs import GraphBuilder
 
 FRAUDS_PER_BATCH, OTHERS_PER_BATCH = 32, 224
 _MOST_FLAGS = 8

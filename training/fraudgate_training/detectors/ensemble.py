@@ -3,8 +3,8 @@
 import numpy as np
 
 from fraudgate.arrays import Floats, Matrix
-from fraudgate_training.detectors.base import Fitted
-from fraudgate_training.graphs import GraphBuilder
+from fraudgate_training.export.fitted import Fitted
+from fraudgate_training.export.graphs import GraphBuilder
 
 
 class Mean(Fitted):

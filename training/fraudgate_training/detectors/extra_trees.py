@@ -12,7 +12,7 @@ from sklearn.ensemble import ExtraTreesClassifier
 from fraudgate.arrays import Floats, Matrix
 from fraudgate_training.detectors.base import Detector
 from fraudgate_training.detectors.trees import FittedTrees, ensemble_of
-from fraudgate_training.graphs import ML_OPSET, OPSET
+from fraudgate_training.export.graphs import ML_OPSET, OPSET
 
 PARAMETERS = {
     "n_estimators": 60,

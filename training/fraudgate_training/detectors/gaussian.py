@@ -9,9 +9,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from fraudgate.arrays import Floats, Matrix
-from fraudgate_training.detectors.base import Detector, Fitted
+from fraudgate_training.detectors.base import Detector
 from fraudgate_training.detectors.scaling import Scaler, most_telling
-from fraudgate_training.graphs import DOUBLE, FLOAT, GraphBuilder
+from fraudgate_training.export.fitted import Fitted
+from fraudgate_training.export.graphs import DOUBLE, FLOAT, GraphBuilder
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -16,9 +16,9 @@ import tensorflow as tf
 import tf2onnx
 
 from fraudgate.arrays import Floats, Matrix
-from fraudgate_training.detectors.base import Fitted
 from fraudgate_training.detectors.scaling import Scaler
-from fraudgate_training.graphs import OPSET, GraphBuilder
+from fraudgate_training.export.fitted import Fitted
+from fraudgate_training.export.graphs import OPSET, GraphBuilder
 
 __all__ = ["FittedNetwork", "keras", "seed_networks", "tf"]
 

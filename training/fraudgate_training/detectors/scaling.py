@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 
 from fraudgate.arrays import Floats, Ints, Matrix
-from fraudgate_training.graphs import FLOAT, GraphBuilder
+from fraudgate_training.export.graphs import FLOAT, GraphBuilder
 
 LIMIT = 100.0
 """In standard deviations. It keeps an absurd input from overflowing a network."""

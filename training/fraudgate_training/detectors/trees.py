@@ -10,8 +10,8 @@ import onnx
 from onnx import helper
 
 from fraudgate.arrays import Floats, Ints, Matrix
-from fraudgate_training.detectors.base import Fitted
-from fraudgate_training.graphs import GraphBuilder
+from fraudgate_training.export.fitted import Fitted
+from fraudgate_training.export.graphs import GraphBuilder
 
 Place = tuple[int, int]
 """A tree and a node of it."""

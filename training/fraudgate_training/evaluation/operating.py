@@ -6,9 +6,17 @@ import msgspec
 import numpy as np
 
 from fraudgate.arrays import Ints
-from fraudgate.costs import Costs
+from fraudgate.decisions.costs import Costs
+from fraudgate.decisions.whatif import (
+    Budget,
+    Consequences,
+    Scored,
+    consequences,
+    costs_for,
+    days_spanned,
+    with_fraud_cost_scaled,
+)
 from fraudgate.errors import SettingsError
-from fraudgate.whatif import Budget, Consequences, Scored, consequences, costs_for, days_spanned, with_fraud_cost_scaled
 from fraudgate_training.evaluation.sample import Sample
 
 FEWEST_FRAUDS = 3

@@ -10,9 +10,9 @@ from pathlib import Path
 import numpy as np
 from scipy.stats import binom
 
-from fraudgate.bundle import Bundle
-from fraudgate.payments import Payments
-from fraudgate_training.dataset import sketch_hashes
+from fraudgate.bundles.bundle import Bundle
+from fraudgate.inputs.payments import Payments
+from fraudgate_training.data.dataset import sketch_hashes
 
 ROW_BITMAP = "training_rows.bin"
 _ROWS_PER_BYTE = 4

@@ -7,7 +7,7 @@ import jinja2
 import msgspec
 
 from fraudgate.atomic import replacing
-from fraudgate.bundle import MANIFEST, Bundle
+from fraudgate.bundles.bundle import MANIFEST, Bundle
 from fraudgate.errors import DataError
 from fraudgate_training.evaluation import plots, wording
 from fraudgate_training.evaluation.metrics import FALSE_POSITIVE_RATES

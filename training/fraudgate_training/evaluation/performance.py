@@ -10,10 +10,10 @@ from scipy.special import expit
 from scipy.stats import beta
 
 from fraudgate.arrays import Flags, Floats, Ints, Matrix
-from fraudgate.costs import APPROVE, REVIEW, Costs
-from fraudgate.history.recipe import DAY
-from fraudgate.models import Model
-from fraudgate_training.dataset import Dataset
+from fraudgate.bundles.runtime import Model
+from fraudgate.decisions.costs import APPROVE, REVIEW, Costs
+from fraudgate.features.history.recipe import DAY
+from fraudgate_training.data.dataset import Dataset
 from fraudgate_training.evaluation.metrics import (
     Confusion,
     Estimate,

@@ -5,9 +5,9 @@ from collections import Counter
 import msgspec
 import numpy as np
 
-from fraudgate import values
 from fraudgate.arrays import Floats, Ints
-from fraudgate.scorer import Scorer
+from fraudgate.decisions.scorer import Scorer
+from fraudgate.inputs import values
 from fraudgate_training.evaluation.sample import Sample, chunks
 
 _AMOUNT_LEVELS = {"10%": 0.1, "25%": 0.25, "median": 0.5, "75%": 0.75, "90%": 0.9, "99%": 0.99}

@@ -6,9 +6,9 @@ from dataclasses import replace
 import msgspec
 import numpy as np
 
-from fraudgate.costs import APPROVE, Costs
-from fraudgate.scorer import Scorer
-from fraudgate_training import ulb
+from fraudgate.decisions.costs import APPROVE, Costs
+from fraudgate.decisions.scorer import Scorer
+from fraudgate_training.data import ulb
 from fraudgate_training.evaluation.metrics import RESAMPLES
 from fraudgate_training.evaluation.operating import Limits, OperatingPoints, operating_points, typical_threshold
 from fraudgate_training.evaluation.performance import Comparison, Outcome, Performance, comparisons, performance

@@ -11,17 +11,17 @@ import numpy as np
 from scipy.special import expit
 
 from fraudgate.arrays import Flags, Floats, Ints
-from fraudgate.bundle import Bundle
+from fraudgate.bundles.bundle import Bundle
+from fraudgate.bundles.runtime import Graph, Model
 from fraudgate.errors import DataError, SettingsError
-from fraudgate.files.records import read_all
-from fraudgate.files.scoring import history_of
-from fraudgate.files.table import Table
-from fraudgate.models import Graph, Model
-from fraudgate_training.dataset import Dataset, drawn_labels, rows_to_fit
+from fraudgate.inputs.files.records import read_all
+from fraudgate.inputs.files.table import Table
+from fraudgate.jobs.scoring import history_of
+from fraudgate_training.data.dataset import Dataset, drawn_labels, rows_to_fit
 from fraudgate_training.evaluation.overlap import trained_on_share
 
 if TYPE_CHECKING:
-    from fraudgate_training.pipeline import Training  # It loads libraries that `evaluate` has no use for.
+    from fraudgate_training.fitting.pipeline import Training  # It loads libraries that `evaluate` has no use for.
 
 _CHUNK_ROWS = 8192
 

@@ -6,7 +6,7 @@ from fraudgate_training.evaluation.metrics import Estimate
 from fraudgate_training.evaluation.operating import OperatingPoint
 from fraudgate_training.evaluation.performance import Comparison
 from fraudgate_training.evaluation.report import Report
-from fraudgate_training.tables import aligned
+from fraudgate_training.evaluation.tables import aligned
 
 SIGNIFICANCE = 0.05
 

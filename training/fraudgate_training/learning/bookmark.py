@@ -7,9 +7,9 @@ import msgspec
 import numpy as np
 
 from fraudgate.arrays import Flags
+from fraudgate.bundles.store import StoreError
+from fraudgate.jobs.window import Window
 from fraudgate.ledger import Ledger
-from fraudgate.monitoring.window import Window
-from fraudgate.store import StoreError
 from fraudgate_training.detectors.scaling import Scaler
 
 if TYPE_CHECKING:

@@ -9,21 +9,22 @@ from typing import NamedTuple
 import numpy as np
 
 from fraudgate.arrays import Flags
-from fraudgate.bundle import Bundle
-from fraudgate.history.recipe import DAY
+from fraudgate.bundles.bundle import Bundle
+from fraudgate.bundles.store import Store
+from fraudgate.features.history.recipe import DAY
+from fraudgate.inputs.schema import Schema
+from fraudgate.jobs.promotion import Trial, promote_if_better
+from fraudgate.jobs.window import Window, lots, read_window, settled
 from fraudgate.ledger import Ledger
 from fraudgate.ledger.outcomes import newest_seq
-from fraudgate.monitoring.promotion import Trial, promote_if_better
-from fraudgate.monitoring.window import Window, lots, read_window, settled
-from fraudgate.schema import Schema
 from fraudgate.settings import Settings
-from fraudgate.store import Store
-from fraudgate_training import detectors, pipeline
-from fraudgate_training.card import MODEL_CARD, model_card
-from fraudgate_training.dataset import FEWEST_OF_A_CLASS, Dataset, drawn_labels
+from fraudgate_training import detectors
+from fraudgate_training.data.dataset import FEWEST_OF_A_CLASS, Dataset, drawn_labels
 from fraudgate_training.detectors.xgboost import XGBoost
+from fraudgate_training.evaluation.card import MODEL_CARD, model_card
+from fraudgate_training.fitting import pipeline
+from fraudgate_training.fitting.splits import Fold, Split
 from fraudgate_training.learning.bookmark import Bookmark, read_knowledge, write_knowledge
-from fraudgate_training.splits import Fold, Split
 
 DEFAULT_MODELS = ("xgboost", "dqn")
 _HELD_OUT = 0.25

@@ -4,11 +4,11 @@ import numpy as np
 from sklearn.model_selection import StratifiedKFold
 
 from fraudgate.arrays import Floats
-from fraudgate.costs import Costs
-from fraudgate.whatif import Scored, consequences
-from fraudgate_training.calibration import Calibration
+from fraudgate.decisions.costs import Costs
+from fraudgate.decisions.whatif import Scored, consequences
 from fraudgate_training.detectors.base import Detector
 from fraudgate_training.evaluation.metrics import Confusion, Estimate, McNemar
+from fraudgate_training.export.calibration import Calibration
 from fraudgate_training.reproduction.protocol import LEGITIMATE_PER_FRAUD, SEED, TREES, HoldOut, recipe
 from fraudgate_training.reproduction.study import Finding, Row, Study
 

@@ -9,12 +9,12 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import train_test_split
 
 from fraudgate.arrays import Floats, Matrix
-from fraudgate_training.calibration import Calibration
 from fraudgate_training.detectors.dqn import DQN
 from fraudgate_training.detectors.dqn_paper import EPISODES, PaperAgent
 from fraudgate_training.detectors.scaling import Scaler
 from fraudgate_training.evaluation.metrics import Confusion
-from fraudgate_training.export import exported_scores
+from fraudgate_training.export.calibration import Calibration
+from fraudgate_training.export.convert import exported_scores
 from fraudgate_training.reproduction.study import BALANCED_SIZE, Finding, Row, Study
 
 SEEDS = 5

@@ -15,10 +15,10 @@ import numpy as np
 from fraudgate.arrays import Floats, Ints
 from fraudgate.atomic import replacing
 from fraudgate.errors import DataError
-from fraudgate.files.cells import Cells
-from fraudgate.files.table import Table
-from fraudgate_training.dataset import require_both_classes
-from fraudgate_training.tables import aligned
+from fraudgate.inputs.files.cells import Cells
+from fraudgate.inputs.files.table import Table
+from fraudgate_training.data.dataset import require_both_classes
+from fraudgate_training.evaluation.tables import aligned
 
 COLUMNS = ("Time", *(f"V{number}" for number in range(1, 29)), "Amount")
 LABEL = "Class"

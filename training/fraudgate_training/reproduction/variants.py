@@ -4,10 +4,10 @@ from dataclasses import replace
 
 from imblearn.under_sampling import EditedNearestNeighbours, TomekLinks
 
+from fraudgate_training.evaluation.tuning import varied
 from fraudgate_training.reproduction.comparison import cost_cells
 from fraudgate_training.reproduction.protocol import TREES, HoldOut, measured, recipe
 from fraudgate_training.reproduction.study import Finding, Row, Study
-from fraudgate_training.tuning import varied
 
 RATIOS = (1, 5, 10, 20, 50, 100)
 _NO_FIGURES = "The paper's figures for this are in an appendix that we did not have."

@@ -13,11 +13,11 @@ from fraudgate.http.console.traffic import Meter, Traffic
 from fraudgate.http.console.trials import TrialForm, trial_form, try_out
 from fraudgate.http.openapi import declare, documented
 from fraudgate.http.service import Service
+from fraudgate.inputs.requests import parse_json, problems_in, refusal
 from fraudgate.ledger.decisions import find_decision
 from fraudgate.ledger.recent import LAST_SEQ, FlaggedPayments, flagged_payments
 from fraudgate.monitoring import Figures
 from fraudgate.monitoring.alarms import PSI_LIMIT
-from fraudgate.transactions import parse_json, problems_in, refusal
 
 Shape = TypeVar("Shape", bound=pydantic.BaseModel)
 

@@ -9,14 +9,14 @@ import msgspec
 import numpy as np
 import pydantic
 
-from fraudgate import values
 from fraudgate.arrays import Flags
-from fraudgate.costs import APPROVE, LARGEST_COST, Costs
+from fraudgate.decisions.costs import APPROVE, LARGEST_COST, Costs
+from fraudgate.decisions.scorer import Scorer
+from fraudgate.decisions.whatif import Consequences, Scored, changed, consequences, env_lines, with_fraud_cost_scaled
 from fraudgate.errors import SettingsError
+from fraudgate.inputs import values
+from fraudgate.inputs.requests import refusal
 from fraudgate.ledger import Ledger
-from fraudgate.scorer import Scorer
-from fraudgate.transactions import refusal
-from fraudgate.whatif import Consequences, Scored, changed, consequences, env_lines, with_fraud_cost_scaled
 
 LATEST_PAYMENTS = 50_000
 """As many as can be read well within a second. `fraudgate whatif --last` goes further back."""

@@ -11,8 +11,8 @@ import msgspec
 import numpy as np
 
 from fraudgate.arrays import Floats
-from fraudgate.costs import DECISIONS
-from fraudgate.http.metrics import Metrics
+from fraudgate.decisions.costs import DECISIONS
+from fraudgate.server.metrics import Metrics
 
 SAMPLE_SECONDS = 2
 SAMPLES = 31

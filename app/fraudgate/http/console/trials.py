@@ -4,10 +4,10 @@ from typing import Any
 
 import msgspec
 
+from fraudgate.decisions.scorer import Result
 from fraudgate.gate import Gate
 from fraudgate.http.examples import choices, examples_for
-from fraudgate.schema import Kind
-from fraudgate.scorer import Result
+from fraudgate.inputs.schema import Kind
 
 
 class FormField(msgspec.Struct):

@@ -1,0 +1,1 @@
+"""Trained models on disk and in memory: the manifest, the bundle, the model store and ONNX Runtime."""

@@ -1,0 +1,193 @@
+"""What other costs would have done to payments that are already scored, and which costs meet a budget."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Self
+
+import msgspec
+import numpy as np
+
+from fraudgate.arrays import Flags, Floats, Matrix
+from fraudgate.decisions.costs import DECLINE, REVIEW, VARIABLES, Costs
+from fraudgate.decisions.scorer import Scorer
+from fraudgate.errors import DataError
+from fraudgate.ledger import Ledger
+
+
+@dataclass(frozen=True)
+class Scored:
+    probabilities: Floats
+    amounts: Floats
+    labels: Floats
+    """1 or 0; the probability where `estimated`; NaN where the outcome is not known yet."""
+    estimated: Flags
+    days: float | None = None
+    """The period that the payments span, if they have times."""
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    @property
+    def has_amounts(self) -> bool:
+        return bool(np.nan_to_num(self.amounts).any())
+
+    def with_pending_estimated(self) -> Self:
+        """Without the approvals that await their outcome, declining more of them would look free."""
+        pending = np.isnan(self.labels)
+        return replace(
+            self, labels=np.where(pending, self.probabilities, self.labels), estimated=self.estimated | pending
+        )
+
+    @classmethod
+    def from_ledger(cls, ledger: Ledger, *, last: int, now: float | None = None) -> Self:
+        """The decisions among the `last` payments recorded."""
+        import polars as pl
+
+        from fraudgate.ledger.outcomes import ESTIMATED, newest_seq, read_outcomes
+
+        newest = newest_seq(ledger)
+        chunks = [
+            chunk.filter(pl.col("decision").is_not_null()).select(
+                "probability", "amount", "label", pl.col("label_source") == ESTIMATED, "time"
+            )
+            for chunk in read_outcomes(ledger, after=newest - last, through=newest, now=now)
+        ]
+        columns = [column.to_numpy() for column in pl.concat(chunks)] if chunks else [np.empty(0)] * 5
+        return cls(columns[0], columns[1], columns[2], columns[3].astype(np.bool_), days_spanned(columns[4]))
+
+    @classmethod
+    def from_file(cls, scorer: Scorer, path: Path, advance: Callable[[int], None] = lambda rows: None) -> Self:
+        from fraudgate.inputs.files.records import Records
+        from fraudgate.inputs.files.table import Table
+        from fraudgate.jobs.scoring import map_chunks
+
+        def scored(records: Records, history: Matrix | None) -> tuple[Floats, Floats, Floats, Flags, Floats]:
+            payments = records.payments
+            probabilities = scorer.model.probabilities(scorer.encoder.matrix(payments, history))
+            times = np.empty(0) if payments.times is None else payments.times
+            return probabilities, payments.amounts.copy(), records.labels, records.estimated, times
+
+        table, parts = Table(path), []
+        table.require([scorer.schema.label])
+        for slices in map_chunks(scored, table, scorer.schema, labelled=True):
+            parts += slices
+            advance(sum(len(each[0]) for each in slices))
+        if not parts:
+            raise DataError(f"{path} has a header and no rows.")
+        columns = [np.concatenate(column) for column in zip(*parts, strict=True)]
+        return cls(columns[0], columns[1], columns[2], columns[3], days_spanned(columns[4]))
+
+
+def days_spanned(times: Floats) -> float | None:
+    """From the bulk of the payments, so that one wrong time does not stretch it."""
+    if len(times) < 2:
+        return None
+    first, last = np.quantile(times, [0.01, 0.99])
+    return float(last - first) / 0.98 / 86_400 or None
+
+
+class Consequences(msgspec.Struct, frozen=True):
+    """Declines and reviews are counted over all payments, and the rest over those whose outcome is known."""
+
+    payments: int
+    declines: int
+    reviews: int
+    labelled: int
+    frauds: float
+    frauds_caught: float
+    """Declined or reviewed."""
+    good_declined: float
+    cost: float
+    estimated_frauds_caught: float
+    estimated_cost: float
+    """The parts of `frauds_caught` and `cost` that rest on estimated labels."""
+
+
+def consequences(scored: Scored, costs: Costs, *, priced_at: Costs | None = None) -> Consequences:
+    """Decide by `costs`. Mistakes are priced at `priced_at`, so that two sets of costs can be compared."""
+    decisions = costs.decide(scored.probabilities, scored.amounts).decisions
+    prices = priced_at or costs
+    if prices.review is None:
+        prices = replace(prices, review=costs.review)
+    known = ~np.isnan(scored.labels)
+    labels = np.where(known, scored.labels, 0.0)
+    caught = labels * (decisions > 0)
+    incurred = prices.incurred(decisions, labels, scored.amounts) * known
+    return Consequences(
+        payments=len(scored),
+        declines=int(np.count_nonzero(decisions == DECLINE)),
+        reviews=int(np.count_nonzero(decisions == REVIEW)),
+        labelled=int(known.sum()),
+        frauds=float(labels.sum()),
+        frauds_caught=float(caught.sum()),
+        good_declined=float((1 - labels)[known & (decisions == DECLINE)].sum()),
+        cost=float(incurred.sum()),
+        estimated_frauds_caught=float(caught[scored.estimated].sum()),
+        estimated_cost=float(incurred[scored.estimated].sum()),
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class Budget:
+    decline_rate: float | None = None
+    """Declines as a share of all payments."""
+    false_positive_rate: float | None = None
+    """Good payments declined, as a share of good payments."""
+    alerts_per_day: float | None = None
+    """Declines and reviews."""
+
+    def allows(self, result: Consequences, days: float | None) -> bool:
+        if self.alerts_per_day is not None and not days:
+            raise DataError("A budget of alerts per day needs payments with times.")
+        limits = (
+            (result.declines, self.decline_rate, result.payments),
+            (result.good_declined, self.false_positive_rate, result.labelled - result.frauds),
+            (result.declines + result.reviews, self.alerts_per_day, days or 0),
+        )
+        return all(limit is None or used <= limit * total for used, limit, total in limits)
+
+
+def changed(costs: Costs, **variables: float | None) -> Costs:
+    """A variable that is None stays as it is, and a C_REVIEW of 0 turns reviews off."""
+    given = {name: value for name, variable in VARIABLES.items() if (value := variables.get(variable)) is not None}
+    review = given.pop("review", costs.review)
+    return replace(costs, **given, review=review or None)
+
+
+def _scaled(factor: float, *costs: float) -> list[float]:
+    """At three significant figures, so that they can be typed."""
+    return [float(f"{cost * factor:.3g}") for cost in costs]
+
+
+def with_fraud_cost_scaled(costs: Costs, factor: float) -> Costs:
+    """C_FN and its rate move together."""
+    fixed, rate = _scaled(factor, costs.false_negative, costs.false_negative_rate)
+    return replace(costs, false_negative=fixed, false_negative_rate=rate)
+
+
+def costs_for(scored: Scored, costs: Costs, budget: Budget) -> Costs | None:
+    """The costs that stop the most payments within the budget, or None if none keep to it."""
+
+    def at(log_ratio: float) -> Costs:
+        if costs.review is not None and budget.alerts_per_day is None:
+            # With a review band, C_FN moves only the reviews, and it is C_FP that moves the declines.
+            factor = costs.false_negative / 10**log_ratio / costs.false_positive
+            fixed, rate = _scaled(factor, costs.false_positive, costs.false_positive_rate)
+            return replace(costs, false_positive=fixed, false_positive_rate=rate)
+        return with_fraud_cost_scaled(costs, costs.false_positive * 10**log_ratio / costs.false_negative)
+
+    low, high = -7.0, 7.0
+    if not budget.allows(consequences(scored, at(low)), scored.days):
+        return None
+    while high - low > 1e-4:
+        middle = (low + high) / 2
+        low, high = (middle, high) if budget.allows(consequences(scored, at(middle)), scored.days) else (low, middle)
+    return at(low)
+
+
+def env_lines(costs: Costs) -> str:
+    """For `.env`. An empty value unsets a cost."""
+    return "\n".join(
+        f"{name}={'' if value is None else f'{value:.10g}'}" for name, value in costs.as_variables().items()
+    )

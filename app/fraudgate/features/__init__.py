@@ -1,0 +1,1 @@
+"""From checked payments to the numbers that a model reads."""

@@ -1,0 +1,85 @@
+"""From checked payments to the matrix that every model reads. Training and serving both use this."""
+
+from collections.abc import Mapping, Sequence
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from fraudgate.arrays import Floats, Matrix
+from fraudgate.features.history.recipe import DAY, Recipe
+from fraudgate.inputs.payments import Payments
+from fraudgate.inputs.schema import Frozen, Schema
+from fraudgate.inputs.values import utc_offset
+
+FeatureKind = Literal["number", "boolean", "risk", "share", "hour", "weekday", "history"]
+MISSING_CATEGORY = ""
+
+
+class CategoryTable(Frozen):
+    """Each value's smoothed log-odds of fraud and its share of the training rows."""
+
+    known: dict[str, tuple[float, float]]
+    unseen: tuple[float, float]
+
+
+class Feature(NamedTuple):
+    name: str
+    kind: FeatureKind
+    subject: str
+    """What a reason calls it. A category's two features have one subject."""
+
+
+def features_of(schema: Schema) -> list[Feature]:
+    kinds = schema.kinds
+    found = [Feature(name, "boolean" if kinds[name] == "boolean" else "number", name) for name in schema.numeric]
+    for name in schema.names("category"):
+        found += [Feature(f"{name}_risk", "risk", name), Feature(f"{name}_share", "share", name)]
+    if schema.time:
+        found += [
+            Feature("hour_of_day", "hour", "hour_of_day"),
+            Feature("day_of_week", "weekday", "day_of_week"),
+        ]
+    if recipe := Recipe.of(schema):
+        found += [Feature(feature.name, "history", feature.name) for feature in recipe.features]
+    return found
+
+
+class Encoder:
+    def __init__(
+        self, schema: Schema, categories: Mapping[str, CategoryTable], stand_ins: Sequence[float] = ()
+    ) -> None:
+        """`stand_ins` take the place of missing values, feature by feature; NaN leaves one missing."""
+        self._schema = schema
+        can_be_missing = schema.entities or not all(field.required for field in schema.fields)
+        self._stand_ins = np.array(stand_ins, np.float32) if stand_ins and can_be_missing else None
+        self._categories = {name: categories[name] for name in schema.names("category")}
+        self._width = len(features_of(schema))
+
+    def matrix(self, payments: Payments, history: Matrix | None) -> Matrix:
+        out = np.empty((len(payments), self._width), np.float32)
+        at = payments.numbers.shape[1]
+        out[:, :at] = payments.numbers
+        for name, table in self._categories.items():
+            codes, values = payments.texts[name]
+            if len(values) > len(codes):
+                codes, values = np.arange(len(codes)), payments.texts[name].cells()
+            encoded = [table.known.get(value or MISSING_CATEGORY, table.unseen) for value in values]
+            out[:, at : at + 2] = np.array(encoded).reshape(-1, 2)[codes]
+            at += 2
+        if payments.times is not None:
+            days, seconds = np.divmod(self._local(payments.times), DAY)
+            out[:, at] = seconds / 3600
+            out[:, at + 1] = (days + 3) % 7  # 1970-01-01 was a Thursday, and Monday is 0.
+            at += 2
+        if history is not None:
+            out[:, at:] = history
+        if self._stand_ins is not None:
+            np.copyto(out, self._stand_ins, where=np.isnan(out))
+        return out
+
+    def _local(self, times: Floats) -> Floats:
+        zone = self._schema.zone
+        if zone is None or zone.key == "UTC":
+            return times
+        quarters, where = np.unique((times // 900).astype(np.int64), return_inverse=True)
+        return np.asarray(times + np.array([utc_offset(zone, quarter) for quarter in quarters.tolist()])[where])

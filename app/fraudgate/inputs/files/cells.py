@@ -1,0 +1,187 @@
+"""Casting a file's columns to what the schema says they are. A cell is read one way, or refused."""
+
+from collections.abc import Callable, Sequence
+from typing import NoReturn, TypeVar
+
+import numpy as np
+import polars as pl
+
+from fraudgate.arrays import Flags, Floats, Ints
+from fraudgate.errors import DataError
+from fraudgate.inputs import values
+from fraudgate.inputs.files.table import ROW, Table
+from fraudgate.inputs.files.writer import unguarded
+from fraudgate.inputs.payments import Texts
+
+Cell = TypeVar("Cell")
+
+_NO_NUMBER = ["", "null", "\\n", "#n/a", "n/a", "na", "nan", "none"]
+"""As text, NA is Namibia; as a number, it can only be missing."""
+
+_SERIAL_DAYS = (36_526, 54_789)
+"""The years 2000 to 2049, as spreadsheets number their days."""
+
+_EITHER_WAY = r"^[+-]?[1-9]\d{0,2}[.,]\d{3}$"
+_GROUPING = {".": "[,' \u00a0\u202f\u2019]", ",": "[.' \u00a0\u202f\u2019]"}
+_SPELLING = {
+    mark: rf"^[+-]?([1-9]\d{{0,2}}({group}\d{{2,3}})*{group}\d{{3}}|\d*)([{mark}]\d*)?([eE][+-]?\d+)?$"
+    for mark, group in _GROUPING.items()
+}
+
+
+def as_text(column: pl.Series) -> pl.Series:
+    """A column's cells as trimmed text, null where empty."""
+    if column.dtype.is_decimal():  # Its trailing zeros are the type's, and 10.000 is not ten thousand.
+        column = column.cast(pl.String).str.replace(r"\.0+$", "")
+    elif column.dtype != pl.String:
+        try:
+            column = column.cast(pl.String)
+        except pl.exceptions.PolarsError:
+            raise DataError(f'"{column.name}" holds {column.dtype} values. Ignore it in the schema.') from None
+    trimmed = column.str.strip_chars()
+    return trimmed.set(trimmed.is_in(values.NO_TEXT), None)
+
+
+def without_missing(text: pl.Series) -> pl.Series:
+    """Text that should be numbers or booleans, with the usual words for "missing" made null."""
+    return text.set(text.str.to_lowercase().is_in(_NO_NUMBER), None)
+
+
+def spelt_as(text: pl.Series, mark: str) -> pl.Series:
+    """The numbers that `text` holds if `mark` is the decimal mark; null where it holds none."""
+    text = text.str.replace("\u2212", "-", literal=True)
+    plain = text.str.replace_all(_GROUPING[mark], "").str.replace(mark, ".", literal=True)
+    return plain.cast(pl.Float64, strict=False).set(~text.str.contains(_SPELLING[mark]), None)
+
+
+class Cells:
+    """Casts the chunks of one table, and remembers how its columns spell numbers."""
+
+    def __init__(self, table: Table, *, decimal: str | None = None, time_format: str | None = None) -> None:
+        self._table = table
+        self._decimal = decimal
+        self._time_format = time_format
+        self._marks: dict[str, str] = {}
+        self._with_times: set[str] = set()
+
+    def refuse(self, chunk: pl.DataFrame, name: str, bad: Flags, why: str, *, secret: bool = False) -> NoReturn:
+        at = int(bad.argmax())
+        cell = chunk[name][at]
+        shown = "" if secret or cell is None else f' ("{str(cell)[:40]}")'
+        raise DataError(f'{self._table.path}, row {chunk[ROW][at]:,}: "{name}"{shown} {why}.')
+
+    def numbers(self, chunk: pl.DataFrame, names: Sequence[str]) -> list[Floats]:
+        for rows in (chunk.head(200), chunk) if not self._decimal else ():
+            if unknown := [name for name in names if chunk[name].dtype == pl.String and name not in self._marks]:
+                self._learn_marks([rows[name] for name in unknown])
+        return [self._number_column(chunk, name) for name in names]
+
+    def _learn_marks(self, columns: list[pl.Series]) -> None:
+        """By a vote of each column's first cells that can be read only one way."""
+        cells = pl.concat(columns)
+        places = cells.str.contains("[.,]").arg_true()
+        telling = pl.DataFrame({"column": places // len(columns[0]), "text": cells.gather(places).str.strip_chars()})
+        telling = telling.filter(~pl.col("text").str.contains(_EITHER_WAY)).group_by("column").head(200)
+        points, commas = (
+            np.bincount(telling["column"].filter(spelt_as(telling["text"], mark).is_not_null()), minlength=len(columns))
+            for mark in ".,"
+        )
+        for column, point, comma in zip(columns, points, commas, strict=True):
+            if point or comma:
+                self._marks[column.name] = "." if point >= comma else ","
+
+    def _mark_for(self, chunk: pl.DataFrame, name: str) -> str:
+        if mark := self._decimal or self._marks.get(name):
+            return mark
+        text = chunk[name].str.strip_chars()
+        unsure = text.str.contains(_EITHER_WAY).fill_null(False)
+        if not unsure.any():
+            return "."
+        elsewhere = set(self._marks.values())
+        if not elsewhere and self._table.separator == "," and not text.str.contains(",").any():
+            elsewhere = {"."}
+        if len(elsewhere) != 1:
+            why = 'could have a decimal mark or a thousands mark. Set decimal = "." or "," in the schema'
+            self.refuse(chunk, name, unsure.to_numpy(), why)
+        return self._marks.setdefault(name, elsewhere.pop())
+
+    def _number_column(self, chunk: pl.DataFrame, name: str) -> Floats:
+        column = chunk[name]
+        if column.dtype.is_numeric() or column.dtype in (pl.Boolean, pl.Null):
+            cast = column.cast(pl.Float64)
+        else:
+            mark = self._mark_for(chunk, name) if column.dtype == pl.String else "."
+            cast = (column if column.dtype == pl.String else as_text(column)).cast(pl.Float64, strict=False)
+            if mark == "," or cast.null_count() > column.null_count():
+                text = without_missing(as_text(column))
+                cast = spelt_as(text, mark)
+                if cast.null_count() > text.null_count():
+                    why = f'is not a number with "{mark}" as its decimal mark. Correct it or leave the cell empty'
+                    self.refuse(chunk, name, (cast.is_null() & text.is_not_null()).to_numpy(), why)
+        numbers: Floats = cast.to_numpy()
+        if (huge := np.abs(numbers) > values.LARGEST_NUMBER).any():
+            self.refuse(chunk, name, huge, f"is beyond ±{values.LARGEST_NUMBER:g}. Correct it")
+        return numbers
+
+    def mapped(
+        self, chunk: pl.DataFrame, text: pl.Series, read: Callable[[str], Cell], *, secret: bool = False
+    ) -> tuple[Ints, list[Cell | None]]:
+        """Read each distinct cell once. Row `i` holds `found[codes[i]]`."""
+        distinct = text.drop_nulls().unique(maintain_order=True)
+        codes = text.cast(pl.Enum(distinct)).to_physical().cast(pl.Int64).fill_null(len(distinct)).to_numpy()
+        found: list[Cell | None] = []
+        try:
+            for cell in distinct.to_list():
+                found.append(read(cell))
+        except ValueError as error:
+            self.refuse(chunk, text.name, codes == len(found), str(error), secret=secret)
+        return codes, [*found, None]
+
+    def floats(self, chunk: pl.DataFrame, text: pl.Series, read: Callable[[str], float]) -> Floats:
+        codes, found = self.mapped(chunk, without_missing(text), read)
+        return np.array(found, dtype=np.float64)[codes]
+
+    def booleans(self, chunk: pl.DataFrame, name: str) -> Floats:
+        return self.floats(chunk, as_text(chunk[name]), values.boolean)
+
+    def texts(self, chunk: pl.DataFrame, name: str, read: Callable[[str], str | None], *, secret: bool) -> Texts:
+        column = chunk[name]
+        if column.dtype.is_float():
+            column = column.fill_nan(None)
+            exact = 2**53 if column.dtype == pl.Float64 else 2**24
+            if (rounded := (column.abs() >= exact).fill_null(False)).any():
+                why = "is stored as a float, which has lost its last digits. Save the column as text"
+                self.refuse(chunk, name, rounded.to_numpy(), why, secret=True)
+        codes, found = self.mapped(chunk, unguarded(as_text(column)), read, secret=secret)
+        merged = Texts.of(found)
+        return Texts(merged.codes[codes], merged.values)
+
+    def times(self, chunk: pl.DataFrame, names: Sequence[str], read: Callable[[str], float]) -> Floats:
+        parts = pl.DataFrame([as_text(chunk[name]) for name in names])
+        times = self.floats(chunk, parts.select(pl.concat_str(pl.all(), separator=" ")).to_series(), read)
+        # Seconds counted from a file's start pass through this range too, but do not begin in it.
+        if names[0] not in self._with_times and (given := ~np.isnan(times)).any():
+            self._with_times.add(names[0])
+            if (
+                self._time_format != "%s"
+                and _SERIAL_DAYS[0] <= times[given].min() <= times[given].max() < _SERIAL_DAYS[1]
+            ):
+                why = 'looks like a count of days. Save it as ISO 8601, or set time_format to "%s" if it is seconds'
+                self.refuse(chunk, names[0], given, why)
+        return times
+
+    def ids(self, chunk: pl.DataFrame, name: str) -> pl.Series:
+        column = chunk[name]
+        if column.dtype.is_float():
+            column = pl.Series(name, self.texts(chunk, name, values.key, secret=False).cells(), pl.String)
+        ids = unguarded(as_text(column))
+        if ids.str.contains(r"^\d+\.0$").all():  # Whole numbers, saved by a program that held them as floats.
+            ids = ids.str.strip_suffix(".0")
+        if (rounded := ids.str.contains(f"^{values.ROUNDED_NUMBER}$").fill_null(False)).any():
+            why = "is a long number that a spreadsheet has rounded. Save the column as text"
+            self.refuse(chunk, name, rounded.to_numpy(), why)
+        # Short ids of visible ASCII are in their one spelling already.
+        if (doubtful := ~ids.str.contains(f"^[!-~]{{1,{values.LONGEST_ID}}}$").fill_null(True)).any():
+            codes, found = self.mapped(chunk.filter(doubtful), ids.filter(doubtful), values.identifier, secret=True)
+            ids = ids.scatter(doubtful.arg_true(), pl.Series(found, dtype=pl.String).gather(codes))
+        return ids

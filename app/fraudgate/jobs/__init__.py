@@ -1,0 +1,1 @@
+"""The long work behind the commands, on files and on the ledger."""

@@ -1,0 +1,115 @@
+"""The test that a challenger must pass: it costs less than the current bundle, on payments that neither saw.
+
+Both decide the same payments. An unreported decline counts at its recorded probability, so a challenger that
+would have approved it is charged for the fraud that it probably was, and gains nothing from the missing label.
+"""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from fraudgate.arrays import Floats
+from fraudgate.bundles.bundle import MANIFEST, Bundle
+from fraudgate.bundles.store import Store, StoreError
+from fraudgate.decisions.scorer import Scorer
+from fraudgate.jobs.window import Window, read_window, settled
+from fraudgate.ledger import Ledger
+from fraudgate.ledger.outcomes import newest_seq
+from fraudgate.ledger.rebuilding import missing_input
+from fraudgate.settings import Settings
+
+FEWEST_PAYMENTS, FEWEST_FRAUDS = 300, 10
+_BLOCKS = 30
+"""Frauds come in bursts, so the test pairs stretches of time. One lucky burst is then one observation."""
+_STUDENT_T = 2.045
+"""For a 95% interval with 29 degrees of freedom."""
+
+
+class Trial(NamedTuple):
+    payments: int
+    frauds: float
+    current_cost: float
+    challenger_cost: float
+    least_saving: float
+    most_saving: float
+
+    @classmethod
+    def of(cls, current: Floats, challenger: Floats, labels: Floats) -> "Trial":
+        """From what each payment cost under each bundle, in order of time."""
+        savings = np.array([block.sum() for block in np.array_split(current - challenger, _BLOCKS)])
+        margin = _STUDENT_T * savings.std(ddof=1) * np.sqrt(_BLOCKS)
+        totals = (labels.sum(), current.sum(), challenger.sum(), savings.sum() - margin, savings.sum() + margin)
+        return cls(len(labels), *(round(float(total), 6) for total in totals))
+
+    @property
+    def is_enough(self) -> bool:
+        return self.payments >= FEWEST_PAYMENTS and self.frauds >= FEWEST_FRAUDS
+
+    @property
+    def passed(self) -> bool:
+        return self.is_enough and self.least_saving > 0
+
+    def __str__(self) -> str:
+        seen = f"{self.payments:,} later payments with {self.frauds:,.0f} frauds"
+        if not self.is_enough:
+            return (
+                f"Only {seen} have settled labels, and the test needs {FEWEST_PAYMENTS} with {FEWEST_FRAUDS}. "
+                "Try again when more labels have arrived."
+            )
+        return (
+            f"On {seen}, the challenger costs {self.challenger_cost:,.1f} and the current bundle "
+            f"{self.current_cost:,.1f}. The saving's 95% interval is {self.least_saving:,.1f} to "
+            f"{self.most_saving:,.1f}, {'all' if self.passed else 'which is not all'} above zero."
+        )
+
+
+def servable(bundle: Bundle, settings: Settings) -> Scorer:
+    """Raises whatever would make the service refuse the bundle under these settings."""
+    return Scorer(bundle, costs=settings.costs, model=settings.scorer)
+
+
+def promote_if_better(
+    store: Store,
+    challenger: Bundle,
+    ledger: Ledger,
+    settings: Settings,
+    *,
+    now: float,
+    advance: Callable[[int], None] = lambda rows: None,
+) -> Trial:
+    serving = store.current
+    current = Bundle.read(serving)
+    if challenger.digest == current.digest:
+        raise StoreError(f"Bundle {challenger.version} is already the current one.")
+    if cause := missing_input(current.schema, challenger.schema):
+        raise StoreError(f"Bundle {challenger.version} cannot be tested: {cause}. --force promotes it untested.")
+    scorers = [servable(bundle, settings) for bundle in (current, challenger)]
+    # If the current bundle's period is unknown, any rows that it saw can only count against the challenger.
+    since = max(_trained_until(challenger), (current.manifest.training.period or (0, 0))[1])
+    chosen = settled(ledger, through=newest_seq(ledger), now=now, since=since)
+    windows = [read_window(ledger, current.schema, chosen, advance)] * 2
+    if challenger.schema != current.schema:
+        windows[1] = read_window(ledger, challenger.schema, chosen, advance)
+        shared = np.intersect1d(windows[0].seqs, windows[1].seqs)
+        windows = [window.take(np.isin(window.seqs, shared).nonzero()[0]) for window in windows]
+    trial = Trial.of(_costs(scorers[0], windows[0]), _costs(scorers[1], windows[1]), windows[0].labels)
+    if trial.passed:
+        store.promote(challenger, over=serving, evidence=trial._asdict())
+    return trial
+
+
+def _trained_until(bundle: Bundle) -> float:
+    """Without times in its training data, all that is sure is that it saw nothing from after it was written."""
+    if period := bundle.manifest.training.period:
+        return period[1]
+    return (Path(bundle.origin) / MANIFEST).stat().st_mtime
+
+
+def _costs(scorer: Scorer, window: Window) -> Floats:
+    if not len(window):
+        return np.empty(0)
+    probabilities = scorer.model.probabilities(scorer.encoder.matrix(window.payments, window.history))
+    decisions = scorer.costs.decide(probabilities, window.payments.amounts).decisions
+    return scorer.costs.incurred(decisions, window.labels, window.payments.amounts)

@@ -1,0 +1,117 @@
+"""Scoring a file. The ledger plays no part: history comes from the file itself."""
+
+import threading
+from collections import deque
+from collections.abc import Callable, Generator, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import closing
+from functools import partial
+from pathlib import Path
+from typing import TypeVar
+
+import msgspec
+import polars as pl
+
+from fraudgate.arrays import Ints, Matrix
+from fraudgate.decisions.costs import DECISIONS
+from fraudgate.decisions.scorer import Scorer
+from fraudgate.features.history.recipe import Recipe
+from fraudgate.inputs.files.records import Records, read_all, read_chunks
+from fraudgate.inputs.files.table import CHUNK_ROWS, Table
+from fraudgate.inputs.files.writer import check_output, writing
+from fraudgate.inputs.schema import Schema
+
+Done = TypeVar("Done")
+
+_MOST_THREADS = 8
+"""Each holds a chunk in memory, and reading cannot keep more busy."""
+_ROWS_PER_SLICE = 4096
+"""Ctrl-C waits for the slices that are under way."""
+COLUMNS = pl.Schema(
+    {
+        "transaction_id": pl.String,
+        "fraud_probability": pl.Float64,
+        "decision": pl.String,
+        "threshold": pl.Float64,
+        "reason_codes": pl.String,
+        "reasons": pl.String,
+    }
+)
+
+
+def history_of(records: Records, table: Table, schema: Schema, wanted: Ints | None = None) -> Matrix | None:
+    """The history features of a file's rows, with its labels counted as they would have become known."""
+    if (recipe := Recipe.of(schema)) is None:
+        return None
+    from fraudgate.features.history import counting  # Numba loads only for bundles that need it.
+
+    records.require_distinct_ids(table, schema.id)
+    events = counting.Events.of(records.payments, records.reported_frauds, records.reported_at)
+    return counting.replay(recipe, events, wanted)
+
+
+def _with_history(table: Table, schema: Schema, labelled: bool) -> Iterator[tuple[Records, Matrix | None]]:
+    if not schema.entities:
+        yield from ((records, None) for records in read_chunks(table, schema, labelled=labelled))
+        return
+    records = read_all(table, schema)
+    yield from _slices(records, history_of(records, table, schema), CHUNK_ROWS)
+
+
+def _slices(records: Records, history: Matrix | None, size: int) -> Iterator[tuple[Records, Matrix | None]]:
+    for start in range(0, len(records), size):
+        rows = slice(start, start + size)
+        yield records.take(rows), None if history is None else history[rows]
+
+
+def map_chunks(
+    job: Callable[[Records, Matrix | None], Done], table: Table, schema: Schema, *, labelled: bool
+) -> Generator[list[Done], None, None]:
+    """For each chunk of a file, in order, `job` on its slices and their history features. It uses several cores.
+
+    Without history the file is streamed, and memory stays flat.
+    """
+    threads, abandoned = min(pl.thread_pool_size(), _MOST_THREADS), threading.Event()
+
+    def work(records: Records, history: Matrix | None) -> list[Done]:
+        return [job(*each) for each in _slices(records, history, _ROWS_PER_SLICE) if not abandoned.is_set()]
+
+    started: deque[Future[list[Done]]] = deque()
+    with ThreadPoolExecutor(threads) as pool:
+        try:
+            for chunk in _with_history(table, schema, labelled):
+                started.append(pool.submit(work, *chunk))
+                if len(started) > threads:
+                    yield started.popleft().result()
+            while started:
+                yield started.popleft().result()
+        finally:
+            abandoned.set()
+
+
+def score_file(scorer: Scorer, data: Path, out: Path, advance: Callable[[int], None]) -> None:
+    check_output(out, data)
+    chunks = map_chunks(partial(_scores, scorer), Table(data), scorer.schema, labelled=False)
+    with writing(out, COLUMNS) as append, closing(chunks):
+        for slices in chunks:
+            append(scores := pl.concat(slices))
+            advance(scores.height)
+
+
+def _scores(scorer: Scorer, records: Records, history: Matrix | None) -> pl.DataFrame:
+    assessment = scorer.assess(records.payments, history)
+    codes = pl.repeat("", len(records), eager=True)
+    details = pl.repeat("[]", len(records), eager=True)
+    if reasons := assessment.reasons:
+        found = reasons.values()
+        codes.scatter(list(reasons), [";".join([reason.code for reason in each]) for each in found])
+        details.scatter(list(reasons), [msgspec.json.encode(each).decode() for each in found])
+    columns = (
+        records.ids.zip_with(records.ids.is_not_null(), pl.Series(records.rows).cast(pl.String)),
+        assessment.probabilities,
+        pl.Series(DECISIONS).gather(assessment.rulings.decisions),
+        assessment.rulings.thresholds,
+        codes,
+        details,
+    )
+    return pl.DataFrame(dict(zip(COLUMNS, columns, strict=True)))

@@ -1,0 +1,122 @@
+"""A stretch of the ledger in which every payment has its label: what `learn` fits on and `promote` tests on."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+
+from fraudgate.arrays import Floats, Ints, Matrix
+from fraudgate.errors import Unavailable
+from fraudgate.features.history.recipe import DAY, MEMORY, Recipe
+from fraudgate.inputs.payments import Payments, Texts
+from fraudgate.inputs.schema import Schema
+from fraudgate.ledger import Ledger
+from fraudgate.ledger.outcomes import PENDING, REPORTED, ROWS_PER_READ, read_outcomes
+from fraudgate.ledger.rebuilding import Recorded, rebuild
+from fraudgate.ledger.text_fields import history_cells
+
+MOST_PAYMENTS = 1_000_000
+
+
+@dataclass(frozen=True)
+class Window:
+    seqs: Ints
+    times: Floats
+    labels: Floats
+    """0, 1 or, for an unreported decline, its recorded probability."""
+    payments: Payments
+    history: Matrix | None
+
+    def __len__(self) -> int:
+        return len(self.seqs)
+
+    def take(self, rows: Ints) -> "Window":
+        history = None if self.history is None else self.history[rows]
+        return Window(self.seqs[rows], self.times[rows], self.labels[rows], self.payments.take(rows), history)
+
+
+def settled(ledger: Ledger, *, through: int, now: float, since: float = -np.inf, span: float = np.inf) -> pl.DataFrame:
+    """The seq, time and label of payments after `since`, over the last `span` seconds that are settled.
+
+    Settled means older than every approval that awaits its label. Later declines and reports have labels too,
+    but without the approvals around them they would show a world made of fraud.
+    """
+    kept = [pl.DataFrame(schema={"seq": pl.Int64, "time": pl.Float64, "label": pl.Float64})]
+    pending_from, latest = now + DAY, -np.inf
+    while through > 0:
+        after = max(through - ROWS_PER_READ, 0)
+        chunk = next(read_outcomes(ledger, after=after, through=through, now=now), None)
+        through = after
+        if chunk is None:
+            through = ledger.connection.value("SELECT MAX(seq) FROM payments WHERE seq <= ?", [after]) or 0
+            continue
+        times = chunk["time"].to_numpy()
+        pending_from = times[(chunk["label_source"] == PENDING).to_numpy()].min(initial=pending_from)
+        kept.append(chunk.filter(pl.col("time") < pending_from).select(kept[0].columns))
+        latest = times[times < pending_from].max(initial=latest if latest < pending_from else -np.inf)
+        # Decisions are recorded in order of time, but a backfill can come after any of them.
+        if times.max() <= max(since, latest - span) and not chunk["decision"].has_nulls():
+            break
+    found = pl.concat(kept).filter(pl.col("time") < pending_from, pl.col("time") > since)
+    found = found.filter(pl.col("time") > pl.col("time").max() - span)
+    # Thinning takes no notice of labels, so the fraud rate stays true.
+    return found.filter(pl.Series(lots(found["seq"].to_numpy()) * found.height < MOST_PAYMENTS)).sort("seq")
+
+
+def lots(numbers: Ints) -> Floats:
+    """A lot from 0 to 1 for each number, evenly spread and the same in every run."""
+    return np.asarray(numbers.astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15) / 2.0**64)
+
+
+def read_window(
+    ledger: Ledger, schema: Schema, chosen: pl.DataFrame, advance: Callable[[int], None] = lambda rows: None
+) -> Window:
+    """Those of the payments from `settled` that a bundle with this schema can score, in order of time."""
+    sql = "SELECT seq, policy, event_time, inputs, features FROM payments WHERE seq IN (*)"
+    seqs: list[int] = []
+    parts = [rebuild(ledger, schema, [])]
+    for chunk in chosen.iter_slices(ROWS_PER_READ):
+        found = sorted(ledger.connection.among(sql, chunk["seq"].to_list()))
+        parts.append(rebuild(ledger, schema, [Recorded(*row[1:]) for row in found]))
+        seqs += [found[row][0] for row in parts[-1].rows.tolist()]
+        advance(len(found))
+    usable = chosen.filter(pl.col("seq").is_in(seqs))
+    each = [part.payments for part in parts]
+    payments = Payments.of(
+        schema,
+        np.concatenate([part.numbers for part in each]),
+        {name: Texts.of([cell for part in each for cell in part.texts[name].cells()]) for name in schema.textual},
+        usable["time"].to_numpy() if schema.time else None,
+    )
+    history = None
+    if recipe := Recipe.of(schema):
+        history = np.concatenate([part.history for part in parts if part.history is not None])
+        if (undescribed := np.concatenate([part.undescribed for part in parts])).any():
+            history[undescribed] = _replayed(ledger, recipe, usable.filter(undescribed))
+    window = Window(usable["seq"].to_numpy(), usable["time"].to_numpy(), usable["label"].to_numpy(), payments, history)
+    return window.take(np.argsort(window.times, kind="stable"))
+
+
+def _replayed(ledger: Ledger, recipe: Recipe, wanted: pl.DataFrame) -> Matrix:
+    """History features from the ledger's events, with each label counted from when it became known."""
+    from fraudgate.features.history import counting  # Numba loads only for bundles that need it.
+
+    times = wanted["time"].to_numpy()
+    matters = pl.col("time").is_between(times.min() - MEMORY - recipe.label_delay, times.max())
+    fraud = ((pl.col("label_source") == REPORTED) & (pl.col("label") == 1)).cast(pl.Float64)
+    parts, cells = [], {column: list[str | None]() for column in recipe.columns}
+    for chunk in read_outcomes(ledger, also=["inputs"]):
+        chunk = chunk.filter(matters)
+        parts.append(chunk.select("seq", "time", "amount", "label_reported_at", fraud=fraud))
+        for column, found in history_cells(
+            ledger, recipe, chunk["policy"].to_list(), chunk["inputs"].to_list()
+        ).items():
+            cells[column] += found
+    seqs, moments, amounts, reported_at, frauds = (column.to_numpy() for column in pl.concat(parts))
+    texts = {column: Texts.of(found) for column, found in cells.items()}
+    events = counting.Events.of(Payments(np.empty((len(seqs), 0)), amounts, texts, moments), frauds, reported_at)
+    rows = np.isin(seqs, wanted["seq"]).nonzero()[0]
+    if len(rows) < wanted.height:
+        raise Unavailable("Payments were deleted from the ledger while it was being read.")
+    return counting.replay(recipe, events, rows)

@@ -1,0 +1,205 @@
+"""The ledger in PostgreSQL, which any number of replicas share."""
+
+import os
+import socket
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import lru_cache
+from typing import Any, ClassVar
+
+import psycopg
+from psycopg.conninfo import conninfo_to_dict
+
+from fraudgate.errors import LedgerError, Unavailable
+from fraudgate.ledger.backends.base import BadStatement, Connection, Database, Row
+
+_WRITE_LOCK = int.from_bytes(b"fraudgat")
+_NETWORK = {
+    "connect_timeout": "2",
+    "keepalives_idle": "2",
+    "keepalives_interval": "1",
+    "keepalives_count": "3",
+    "tcp_user_timeout": "5000",
+    "application_name": "fraudgate",
+    # Of several hosts, or of one name's addresses, only the primary will do.
+    "target_session_attrs": "read-write",
+}
+_OUTAGES = ("08", "25", "28", "3D", "40", "42501", "53", "55", "57", "58", "72", "F0", "XX")
+"""The SQLSTATE classes that tell of the connection, the server or its set-up, and not of the statement."""
+_NO_CONNECTION = (psycopg.OperationalError, psycopg.InterfaceError)
+_ENCODINGS = ("UTF8", "SQL_ASCII")
+"""Those that hold any text. SQL_ASCII keeps whatever bytes it is given."""
+REWRITE = "VACUUM (FULL, ANALYZE) payments, labels, history, shadow_scores; VACUUM FULL pg_statistic"
+_SESSION = (
+    # A reply promises that its decision is on disk, whatever the server's default.
+    "SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off'",
+    # A replica that freezes while it holds the write lock must not stop the others for long.
+    "SET idle_in_transaction_session_timeout = '5s'",
+    "SET default_transaction_isolation = 'read committed'",
+    # Every query goes by an index. A plan that is cached while a table is still small would scan it for good.
+    "SET enable_seqscan = off",
+    "SET jit = off",
+)
+
+
+class PostgreSQL(Database):
+    types: ClassVar[dict[str, str]] = {
+        "serial": "BIGINT GENERATED ALWAYS AS IDENTITY PRIMARY KEY",
+        "bytes": "BYTEA",
+        "text": 'TEXT COLLATE "C"',
+        "unique": "UNIQUE",
+    }
+    dialect = "postgres"
+    tables_sql = "SELECT tablename FROM pg_tables WHERE schemaname = current_schema()"
+    find_in_inputs = "position(? IN inputs)"
+
+    def __init__(self, url: str) -> None:
+        super().__init__()
+        try:
+            self._options: dict[str, Any] = _NETWORK | conninfo_to_dict(url) | {"client_encoding": "UTF8"}
+        except psycopg.Error:
+            raise LedgerError("FRAUDGATE_LEDGER is not a valid postgresql:// URL.") from None
+        self.name = "in PostgreSQL"
+
+    def _connect(self) -> Connection:
+        return _Connection(self._options)
+
+    def check_new(self) -> None:
+        if (encoding := self.connection.value("SHOW server_encoding")) not in _ENCODINGS:
+            raise LedgerError(
+                f"The PostgreSQL database has the encoding {encoding}, which cannot hold every id and category. "
+                "Make one with `createdb --encoding UTF8 --template template0`."
+            )
+
+    def abandon_statements(self, longer_than: float) -> None:
+        for (pid, _), connection in list(self._connections.items()):
+            if pid == os.getpid() and isinstance(connection, _Connection):
+                connection.abandon(longer_than)
+
+    def hash_key(self, *, create: bool) -> str:
+        raise LedgerError(
+            "A PostgreSQL ledger needs FRAUDGATE_HASH_KEY, the same on every replica. "
+            "Make one with `openssl rand -hex 32`, and keep it outside the database."
+        )
+
+    def scrub(self) -> str:
+        self.connection.execute("VACUUM payments, labels, history")
+        return (
+            "PostgreSQL's files keep the bytes of deleted rows until it reuses their space. To remove them now, "
+            f"run this in psql. All scoring stops while it runs.\n{REWRITE};"
+        )
+
+
+@lru_cache(maxsize=1024)
+def _numbered(sql: str) -> bytes:
+    first, *others = sql.split("?")
+    return (first + "".join(f"${number}{part}" for number, part in enumerate(others, start=1))).encode()
+
+
+class _Connection(Connection):
+    def __init__(self, options: dict[str, Any]) -> None:
+        self._options = options
+        self._session: psycopg.Connection[Row] | None = None
+        self._in_transaction = False
+        self._waiting_since: float | None = None
+
+    def _open(self) -> None:
+        self._session = psycopg.connect(**self._options, autocommit=True, cursor_factory=psycopg.RawCursor)
+        try:
+            self._run(self._session, "; ".join(_SESSION), ())
+        except BaseException:
+            self.close()
+            raise
+
+    def execute(self, sql: str, arguments: Sequence[Any] = ()) -> list[Row]:
+        try:
+            if self._session is not None and not self._in_transaction:
+                try:
+                    return self._run(self._session, sql, arguments)
+                except psycopg.OperationalError:
+                    # The server may have restarted since this was last used. Lone statements are all safe to repeat.
+                    if not self._session.closed:
+                        raise
+                    self.close()
+            if self._session is None and not self._in_transaction:
+                self._open()
+            if self._session is None:
+                raise Unavailable("The ledger in PostgreSQL cannot be used: the connection was lost.")
+            return self._run(self._session, sql, arguments)
+        except psycopg.Error as error:
+            # A server's message can quote values from the statement, and libpq's can quote parts of the URL.
+            cause = type(error).__name__
+            if not (error.sqlstate.startswith(_OUTAGES) if error.sqlstate else isinstance(error, _NO_CONNECTION)):
+                raise BadStatement(f"PostgreSQL refused a statement: {cause}.") from None
+            # A session keeps its server and its settings, so after a failover only a new one can write again.
+            self.close()
+            cause = cause if error.sqlstate else _network_cause(str(error))
+            raise Unavailable(f"The ledger in PostgreSQL cannot be used: {cause}.") from None
+
+    def _run(self, session: psycopg.Connection[Row], sql: str, arguments: Sequence[Any]) -> list[Row]:
+        self._waiting_since = time.monotonic()
+        try:
+            cursor = session.execute(
+                _numbered(sql) if arguments else sql.encode(), arguments or None, binary=bool(arguments)
+            )
+        finally:
+            self._waiting_since = None
+        return cursor.fetchall() if cursor.rownumber is not None else []
+
+    def abandon(self, longer_than: float) -> None:
+        """From another thread. TCP's own timeouts never end a wait on a frozen server, whose kernel still answers."""
+        session, since = self._session, self._waiting_since
+        if session and since and time.monotonic() - since > longer_than:
+            with suppress(OSError, psycopg.Error), socket.socket(fileno=os.dup(session.fileno())) as link:
+                link.shutdown(socket.SHUT_RDWR)
+
+    def find_payments(self, columns: str, ids: Sequence[str]) -> list[Row]:
+        return self.among(f"SELECT id, {columns} FROM payments WHERE id IN (*)", ids)
+
+    def add_payments(self, target: str, rows: Sequence[Row]) -> set[str]:
+        # Two replicas that added the same ids in different orders would each wait for the other.
+        ordered = rows if self._in_transaction else sorted(rows, key=lambda row: row[0])
+        added = self.insert(target, ordered, "ON CONFLICT (id) DO NOTHING RETURNING id")
+        return {row[0] for row in rows} - {row[0] for row in added}
+
+    def finish_loading(self) -> None:
+        self.execute("ANALYZE payments, labels, history")
+
+    def begin(self) -> None:
+        try:
+            self.execute(f"BEGIN; SELECT pg_advisory_xact_lock({_WRITE_LOCK})")
+        except BaseException:
+            self.close()
+            raise
+        self._in_transaction = True
+
+    def end(self, *, commit: bool) -> None:
+        try:
+            if commit:
+                self.execute("COMMIT")
+            else:
+                with suppress(Unavailable):
+                    self.execute("ROLLBACK")
+        finally:
+            self._in_transaction = False
+
+    def close(self) -> None:
+        if self._session is not None:
+            self._session.close()
+            self._session = None
+
+
+def _network_cause(message: str) -> str:
+    for known in (
+        "authentication failed",
+        "does not exist",
+        "read-only",
+        "refused",
+        "timeout",
+        "starting up",
+        "shutting down",
+    ):
+        if known in message:
+            return f"the connection failed ({known}); check FRAUDGATE_LEDGER and the server"
+    return "the connection failed; check FRAUDGATE_LEDGER and the server"

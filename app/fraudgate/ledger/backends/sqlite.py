@@ -1,0 +1,293 @@
+"""The ledger in one SQLite file, which the workers of one machine share."""
+
+import fcntl
+import os
+import secrets
+import sqlite3
+import threading
+import time
+import weakref
+from collections.abc import Sequence
+from contextlib import ExitStack, closing, nullcontext, suppress
+from pathlib import Path
+from typing import Any, ClassVar
+
+from fraudgate import logs
+from fraudgate.atomic import replacing
+from fraudgate.errors import LedgerError, Unavailable
+from fraudgate.ledger.backends.base import BadStatement, Connection, Database, Row
+from fraudgate.ledger.backends.sqlite_files import LedgerFiles
+from fraudgate.ledger.backends.sqlite_ids import LONGEST_TAIL, IdIndex
+
+OLDEST_VERSION = (3, 31)
+_OUTAGES = frozenset(
+    getattr(sqlite3, f"SQLITE_{name}")
+    for name in ("BUSY", "CANTOPEN", "CORRUPT", "FULL", "IOERR", "LOCKED", "NOTADB", "PERM", "PROTOCOL", "READONLY")
+)
+_PRAGMAS = (
+    "journal_mode = WAL",
+    "synchronous = FULL",
+    "fullfsync = ON",
+    "secure_delete = FAST",
+    "cache_size = -4000",
+    "temp_store = MEMORY",
+    "wal_autocheckpoint = 30000",
+    "journal_size_limit = 134217728",
+)
+_PAGES_PER_CHECKPOINT = 12_000
+"""Counted roughly, as one for each statement and one for each row that it changes."""
+
+
+class SQLite(Database):
+    types: ClassVar[dict[str, str]] = {
+        "serial": "INTEGER PRIMARY KEY AUTOINCREMENT",
+        "bytes": "BLOB",
+        "text": "TEXT",
+        "unique": "",  # See `id_index`.
+    }
+    dialect = "sqlite"
+    tables_sql = "SELECT name FROM sqlite_master WHERE type = 'table'"
+    find_in_inputs = "instr(inputs, ?)"
+
+    def __init__(self, path: Path, *, create: bool, keeps_key: bool) -> None:
+        super().__init__()
+        _check_library()
+        self.name = str(path)
+        self.files = LedgerFiles(path)
+        self.open_connections: set[int] = set()
+        if not create and not path.is_file():
+            raise LedgerError(
+                f"There is no ledger at {path}. Run this where the service runs, or set FRAUDGATE_LEDGER."
+            )
+        self.files.create(keeps_key=keeps_key)
+
+    def _connect(self) -> Connection:
+        return _Connection(self)
+
+    def describe_wait(self) -> str:
+        if (pid := self.files.lock_holder()) in (None, os.getpid()):
+            return ""
+        return f"Process {pid} holds its write lock: resume it or stop it."
+
+    def hash_key(self, *, create: bool) -> str:
+        path = self.files.key
+        if create and not path.exists():
+            with replacing(path) as draft:
+                draft.touch(0o600)
+                draft.write_text(secrets.token_hex(32) + "\n", encoding="ascii")
+        if not path.exists():
+            raise LedgerError(f"{path} is missing. Restore it, or set FRAUDGATE_HASH_KEY to this ledger's key.")
+        return path.read_text(encoding="utf-8").strip()
+
+    def scrub(self) -> str:
+        with closing(self._connect()) as own:
+            # It has to wait for readers, and holds up the writers while it does.
+            own.execute("PRAGMA busy_timeout = 20")
+            for _ in range(300):
+                if not own.value("PRAGMA wal_checkpoint(TRUNCATE)"):
+                    return ""
+                time.sleep(0.2)
+        raise Unavailable(f"A long read keeps deleted rows in {self.name}-wal. Run this again when it has ended.")
+
+
+def _check_library() -> None:
+    with closing(sqlite3.connect(":memory:")) as trial, suppress(sqlite3.OperationalError):
+        if sqlite3.sqlite_version_info >= OLDEST_VERSION and trial.execute("SELECT json_array()"):
+            return
+    raise LedgerError(
+        f"The ledger needs SQLite {'.'.join(map(str, OLDEST_VERSION))} or later with its JSON functions, and this "
+        f"Python has {sqlite3.sqlite_version}. Use a newer Python, or a PostgreSQL ledger."
+    )
+
+
+class _Connection(Connection):
+    _rows_per_insert = 48
+    """Each length is a statement of its own in the cache, and long ones take megabytes."""
+
+    def __init__(self, database: SQLite) -> None:
+        self._database, self._files = database, database.files
+        self._in_turn = self._displaced = False
+        self._pages = self._seen_at_begin = 0
+        self._ids = IdIndex(weakref.proxy(self))  # A cycle would keep its megabytes until a full collection.
+        self._tidying: threading.Thread | None = None
+        try:
+            with ExitStack() as on_failure:
+                self._turn = on_failure.enter_context(
+                    os.fdopen(os.open(self._files.lock, os.O_CREAT | os.O_RDWR, 0o600))
+                )
+                self._take_turn()
+                if database.open_connections:
+                    self._files.check_in_place()
+                else:
+                    self._files.check_before_opening()
+                self._sqlite = on_failure.enter_context(closing(self._open()))
+                for pragma in (*_PRAGMAS, "schema_version"):  # The last is a read, which opens the log.
+                    self._run(f"PRAGMA {pragma}")
+                if not database.open_connections:
+                    self._files.note_opened()
+                database.open_connections.add(id(self))
+                on_failure.pop_all()
+        except (sqlite3.Error, OSError) as error:
+            raise Unavailable(f"The ledger {self._files.database} cannot be opened: {error}.") from None
+        self._give_turn()
+
+    def _open(self) -> sqlite3.Connection:
+        uri = f"{self._files.database.as_uri()}?mode=rw"
+        return sqlite3.connect(uri, uri=True, timeout=30, isolation_level=None, cached_statements=96)
+
+    # SQLite's own lock makes a waiting writer sleep and retry, and so starve. This one wakes it at once.
+    def _take_turn(self) -> None:
+        fcntl.flock(self._turn, fcntl.LOCK_EX)
+        self._in_turn = True
+
+    def _give_turn(self) -> None:
+        self._in_turn = False
+        fcntl.flock(self._turn, fcntl.LOCK_UN)
+
+    def execute(self, sql: str, arguments: Sequence[Any] = ()) -> list[Row]:
+        writes = not sql.startswith("SELECT")
+        if self._in_turn:
+            return self._run(sql, arguments, writes)
+        if not writes:
+            self._check_files()
+            return self._run(sql, arguments)
+        self._take_turn()
+        try:
+            if self._displaced:
+                self._check_files()
+            rows = self._run(sql, arguments, writes)
+            self._check_files()
+        finally:
+            self._give_turn()
+        self._tidy_if_due()
+        return rows
+
+    def _run(self, sql: str, arguments: Sequence[Any] = (), writes: bool = False) -> list[Row]:
+        try:
+            cursor = self._sqlite.execute(sql, arguments)
+            self._pages += writes + max(cursor.rowcount, 0)
+            return cursor.fetchall()
+        except sqlite3.Error as error:
+            if getattr(error, "sqlite_errorcode", 0) & 0xFF in _OUTAGES:
+                raise Unavailable(f"The ledger {self._files.database} cannot be used: {error}.") from None
+            raise BadStatement(f"SQLite refused a statement: {error}.") from None
+
+    def _check_files(self) -> None:
+        """After a commit and before its reply, so that no decision is acknowledged that went to a lost file."""
+        size_before = self._files.size
+        try:
+            size = self._files.check_in_place()
+        except Unavailable:
+            if not self._displaced and self._in_turn and not self._files.was_opened_anew():
+                # The log may be what was removed, and its decisions are then safe only in the database.
+                with suppress(Unavailable):
+                    self._run("PRAGMA wal_checkpoint(FULL)")
+            self._displaced = self._displaced or self._in_turn
+            raise
+        # The file shrinks only if someone vacuums it, or copies another over it.
+        if size < size_before and size < self._run("PRAGMA page_count")[0][0] * self._run("PRAGMA page_size")[0][0]:
+            self._displaced = True
+            raise Unavailable(f"{self._files.database} has been overwritten. Stop the service and restore a backup.")
+        self._files.size, self._displaced = size, False
+
+    def begin(self) -> None:
+        self._take_turn()
+        self._seen_at_begin = self._ids.seen
+        try:
+            if self._displaced:
+                self._check_files()
+            self.execute("BEGIN IMMEDIATE")
+        except BaseException:
+            self._give_turn()
+            raise
+
+    def end(self, *, commit: bool) -> None:
+        committed = False
+        try:
+            if commit:
+                self.execute("COMMIT")
+                committed = True
+                self._check_files()
+        finally:
+            if not committed:
+                self._ids.seen = self._seen_at_begin
+                with suppress(sqlite3.Error):
+                    self._sqlite.rollback()
+            self._give_turn()
+        self._tidy_if_due()
+
+    def find_payments(self, columns: str, ids: Sequence[str]) -> list[Row]:
+        found = self.among(f"SELECT id, {columns} FROM payments WHERE seq IN (*)", self._ids.candidates(ids))
+        wanted = set(ids) if found else ()
+        return [row for row in found if row[0] in wanted]
+
+    def add_payments(self, target: str, rows: Sequence[Row]) -> set[str]:
+        # No constraint keeps ids unique, so the lookup and the insert must be in one transaction.
+        with nullcontext() if self._in_turn else self.transaction():
+            repeated = {row[0] for row in self.find_payments("seq", [row[0] for row in rows])}
+            self.insert(target, [row for row in rows if row[0] not in repeated] if repeated else rows)
+        return repeated
+
+    def delete_payments(self, seqs: Sequence[int]) -> None:
+        self.execute("PRAGMA secure_delete = ON")  # FAST leaves the content of pages that become wholly free.
+        self._ids.remove(seqs)
+        super().delete_payments(seqs)
+
+    def rename_payment(self, seq: int, payment_id: str, reply: str | None) -> None:
+        self.execute("PRAGMA secure_delete = ON")
+        self._ids.remove([seq])
+        super().rename_payment(seq, payment_id, reply)
+        self._ids.add(payment_id, seq)
+
+    def finish_loading(self) -> None:
+        if self._tidying:
+            self._tidying.join()
+        self._tidy(shortest_tail=1)
+
+    def _tidy_if_due(self) -> None:
+        """SQLite's own checkpoint would run inside some payment's commit, and hold it up."""
+        if self._pages > _PAGES_PER_CHECKPOINT and not (self._tidying and self._tidying.is_alive()):
+            self._pages = 0
+            self._tidying = threading.Thread(
+                target=self._tidy_in_background, args=[LONGEST_TAIL * self._ids.is_due], name="tidy", daemon=True
+            )
+            self._tidying.start()
+
+    def _tidy_in_background(self, shortest_tail: int) -> None:
+        try:
+            self._tidy(shortest_tail)
+        except Exception as error:  # Nothing is lost, but the ledger gets slower for as long as this fails.
+            logs.failure("upkeep_failed", "The ledger's checkpoint or indexing failed, and will be tried again.", error)
+
+    def _tidy(self, shortest_tail: int) -> None:
+        with closing(_Connection(self._database)) as own:
+            own._tidying = threading.current_thread()
+            own._checkpoint()
+            if shortest_tail:
+                # The index is a cache, whose last writes a power cut may undo without harm.
+                own.execute("PRAGMA synchronous = NORMAL")
+                for slices, _ in enumerate(own._ids.merge(shortest_tail), start=1):
+                    time.sleep(0.005)
+                    if slices % 8 == 0:
+                        own._checkpoint()
+
+    def _checkpoint(self) -> None:
+        # The bulk is copied beside the writers. They wait only for what they added meanwhile, and then find
+        # the log wholly copied, and start it again from the top.
+        with closing(_Connection(self._database)) as reader:
+            for _ in range(2):
+                # Up to SQLite 3.51.2, a writer that restarts the log just as a checkpoint begins corrupts the
+                # database (the "WAL-reset bug"). An open read prevents that: either it is using the log, which
+                # then cannot be restarted, or it is not, and the checkpoint may copy nothing.
+                reader._run("BEGIN")
+                reader._run("PRAGMA schema_version")
+                self._run("PRAGMA wal_checkpoint(PASSIVE)")
+                reader._run("ROLLBACK")
+        self.execute("PRAGMA wal_checkpoint(PASSIVE)")
+
+    def close(self) -> None:
+        if self._tidying and self._tidying is not threading.current_thread():
+            self._tidying.join()
+        self._database.open_connections.discard(id(self))
+        self._sqlite.close()
+        self._turn.close()

@@ -1,0 +1,143 @@
+"""Finding a payment by its id in SQLite, without writing a page of an index for every payment.
+
+Callers' ids are random, so an ordinary index has each commit rewrite as many scattered pages as it has
+payments, and gets slower as the ledger grows. Here the latest payments are looked up in memory, and go into
+the `payment_ids` table in sorted bulk, in the background. Both are caches of `payments`, read in the same
+snapshot as it, and they only give candidates: the row itself says whether the id is there.
+"""
+
+import mmap
+import time
+from array import array
+from collections.abc import Iterator, Sequence
+from zlib import crc32
+
+import msgspec
+import numpy as np
+
+from fraudgate.arrays import Ints
+from fraudgate.ledger.backends.base import Connection
+
+LONGEST_TAIL = 100_000
+"""How many payments wait in memory before they are indexed."""
+_ROWS_PER_READ = 20_000
+"""Few enough to take little memory, and enough that a busy process does not wait for Python's lock many times."""
+_ROWS_PER_SLICE = 1000
+_CLAIM_SECONDS = 30
+_OFFSET_BITS = 20
+_LAST_MARK = (1 << 22) - 1
+
+# Rows come back as one JSON value, since the sqlite3 module gives up Python's lock for every row.
+_LOOKUP = """SELECT through,
+    (SELECT json_group_object(id, seq) FROM (
+        SELECT id, seq FROM payments INDEXED BY payments_in_order WHERE seq > MAX(?, through) ORDER BY seq LIMIT ?)),
+    (SELECT json_group_array(seq) FROM json_each(?) JOIN payment_ids ON hash = value) FROM id_progress"""
+_ADD = f"""INSERT OR IGNORE INTO payment_ids
+    SELECT value >> {_OFFSET_BITS}, ? + (value & {(1 << _OFFSET_BITS) - 1}) FROM json_each(?)"""
+
+
+def _json(values: object) -> str:
+    return msgspec.json.encode(values).decode()
+
+
+class _Tail:
+    """The latest payments' hashes and numbers, in 12 bytes each. A table of marks spares most new ids a search."""
+
+    def __init__(self) -> None:
+        self._hashes, self._seqs = array("I"), array("q")
+        self._marks = mmap.mmap(-1, _LAST_MARK + 1, mmap.MAP_PRIVATE)
+
+    def add(self, seqs: dict[str, int]) -> None:
+        hashes = array("I", list(map(crc32, map(str.encode, seqs))))
+        self._hashes += hashes
+        self._seqs.fromlist(list(seqs.values()))
+        np.frombuffer(self._marks, np.uint8)[np.asarray(hashes) & _LAST_MARK] = 1
+
+    def find(self, hashes: list[int]) -> list[int]:
+        marks = self._marks
+        if not (marked := [each for each in hashes if marks[each & _LAST_MARK]]):
+            return []
+        rows = np.isin(self._hashes, np.array(marked, np.uint32), kind="sort")
+        found: list[int] = np.asarray(self._seqs)[rows].tolist()
+        return found
+
+    def between(self, after: int, last: int) -> tuple[Ints, Ints]:
+        seqs = np.asarray(self._seqs)
+        rows = (seqs > after) & (seqs <= last)
+        return np.asarray(self._hashes)[rows].astype(np.int64), seqs[rows]
+
+    def keep(self, after: int, last: int) -> None:
+        hashes, seqs = self.between(after, last)
+        self._hashes, self._seqs = array("I", hashes.astype(np.uint32).tobytes()), array("q", seqs.tobytes())
+        marks = np.frombuffer(self._marks, np.uint8)
+        marks[:] = 0
+        marks[hashes & _LAST_MARK] = 1
+
+
+class IdIndex:
+    """One for each connection."""
+
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+        self._tail = _Tail()
+        self._through = 0
+        self.seen = 0
+        """The last payment read. A rollback must put it back, as the numbers after it will be used again."""
+
+    @property
+    def is_due(self) -> bool:
+        return self.seen - self._through >= LONGEST_TAIL
+
+    def candidates(self, ids: Sequence[str]) -> list[int]:
+        """Sequence numbers that include those of all of `ids` that are recorded."""
+        hashes = [crc32(each.encode()) for each in ids]
+        while (indexed := self._read(hashes)) is None:
+            self._catch_up()
+        return list({*indexed, *self._tail.find(hashes)})
+
+    def _read(self, hashes: list[int]) -> list[int] | None:
+        """Read more of the tail. If that was the rest, return what the index had for `hashes` at the same moment."""
+        ((through, tail, indexed),) = self._connection.execute(_LOOKUP, [self.seen, _ROWS_PER_READ, _json(hashes)])
+        if through > self._through:
+            self._through = through
+            if self.seen:
+                self._tail.keep(through, self.seen)
+        if added := msgspec.json.decode(tail):
+            self._tail.add(added)
+            self.seen = max(added.values())
+        return msgspec.json.decode(indexed) if len(added) < _ROWS_PER_READ else None
+
+    def _catch_up(self) -> None:
+        while self._read([]) is None:
+            pass
+
+    def merge(self, shortest: int) -> Iterator[None]:
+        """Index the tail if it is that long, yielding after each short write. It is safe to stop, or to run twice."""
+        connection, now = self._connection, time.time()
+        with connection.transaction():
+            if abs(connection.value("SELECT claimed_at FROM id_progress") - now) <= _CLAIM_SECONDS:
+                return
+            connection.execute("UPDATE id_progress SET claimed_at = ?", [now])
+        while True:
+            self._catch_up()
+            if self.seen - (through := self._through) < shortest:
+                break
+            last = min(self.seen, through + min(2 * LONGEST_TAIL, 1 << _OFFSET_BITS - 1))
+            hashes, seqs = self._tail.between(through, last)
+            keys = np.sort(hashes << _OFFSET_BITS | seqs - through)
+            for start in range(0, len(keys), _ROWS_PER_SLICE):
+                connection.execute(_ADD, [through, _json(keys[start : start + _ROWS_PER_SLICE].tolist())])
+                yield
+            connection.execute("UPDATE id_progress SET through = MAX(through, ?), claimed_at = ?", [last, time.time()])
+        connection.execute("UPDATE id_progress SET claimed_at = 0")
+
+    def add(self, payment_id: str, seq: int) -> None:
+        """Index a payment under a new id. It is for migrations, since other connections may have read the old one."""
+        self._connection.insert("payment_ids", [(crc32(payment_id.encode()), seq)], "ON CONFLICT DO NOTHING")
+
+    def remove(self, seqs: Sequence[int]) -> None:
+        rows = self._connection.among("SELECT id, seq FROM payments WHERE seq IN (*)", seqs)
+        for payment_id, seq in rows:
+            self._connection.execute(
+                "DELETE FROM payment_ids WHERE hash = ? AND seq = ?", [crc32(payment_id.encode()), seq]
+            )

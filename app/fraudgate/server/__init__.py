@@ -1,0 +1,1 @@
+"""The processes and sockets that run the HTTP application."""

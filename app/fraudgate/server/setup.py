@@ -1,0 +1,30 @@
+"""What a worker serves from. It is all in memory, so a replacement needs no file but the ledger."""
+
+from pathlib import Path
+from typing import NamedTuple, Self
+
+from fraudgate.bundles.bundle import Bundle, locate
+from fraudgate.gate import Gate
+from fraudgate.ledger import Ledger
+from fraudgate.server.tls import Certificate
+from fraudgate.settings import Settings
+
+
+class Release(NamedTuple):
+    settings: Settings
+    bundle: Bundle
+    certificate: Certificate | None
+
+    @classmethod
+    def read(cls, settings: Settings) -> Self:
+        return cls(settings, Bundle.read(locate(settings.model)), Certificate.read(settings))
+
+    @property
+    def folder(self) -> Path:
+        return Path(self.bundle.origin)
+
+    def open(self, ledger: Ledger | None = None, *, create: bool = False) -> Gate:
+        """Only the supervisor may `create` a ledger. A worker that did would hide the loss of the old one."""
+        gate = Gate.open(self.settings, self.bundle, ledger, create=create)
+        gate.close()  # This thread's connection: the threads that use the gate each open their own.
+        return gate

@@ -1,0 +1,305 @@
+"""The parent process: it verifies settings and bundles, hands them to the workers, and replaces those that fail."""
+
+import multiprocessing
+import os
+import selectors
+import signal
+import socket
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+from fraudgate import logs
+from fraudgate.bundles.bundle import Bundle, locate
+from fraudgate.errors import FraudgateError, SettingsError, Unavailable
+from fraudgate.http.access import is_loopback
+from fraudgate.ledger import Ledger
+from fraudgate.monitoring import Figures
+from fraudgate.server import worker
+from fraudgate.server.children import PULSE_SECONDS, STOP_SIGNALS, STUCK_SECONDS, Child, Parent
+from fraudgate.server.listener import allow_enough_files
+from fraudgate.server.metrics import Metrics
+from fraudgate.server.setup import Release
+from fraudgate.settings import Settings, masked_names
+from fraudgate.settings.env_file import ENV_FILE
+
+BACKLOG = 4096
+_MONITOR_NICENESS = 10
+"""Not the lowest priority, since it holds a SQLite ledger's lock for a moment when it records the shadow."""
+_POINTER_RETRY_SECONDS = 2
+
+
+class _Reload(NamedTuple):
+    """A release that a child is trying out, which can take as long as the ledger makes it wait."""
+
+    release: Release
+    child: Child
+    follows_pointer: bool
+
+
+class Supervisor:
+    def __init__(self, *, model: Path | None, host: str, port: int, workers: int) -> None:
+        self._model, self._host, self._port, self._count = model, host, port, workers
+        self._metrics = Metrics(rows=workers + 1)
+        self._workers: dict[int, Child] = {}
+        """By their rows of the metrics, from 1."""
+        self._monitor: Child | None = None
+        self._reload: _Reload | None = None
+        self._refused: tuple[Path, float] | None = None
+        """A bundle that the model store's pointer names and that could not serve, and when to try it again."""
+
+    def run(self) -> None:
+        logs.configure()
+        allow_enough_files()
+        self._signals, sender = socket.socketpair()
+        sender.setblocking(False)
+        signal.set_wakeup_fd(sender.fileno())
+        signal.signal(signal.SIGHUP, lambda *_: None)
+        settings = self._settings()
+        with self._bind() as self._listener:
+            self._release = Release.read(settings)
+            self._release.open(create=True)
+            for number in STOP_SIGNALS:
+                signal.signal(number, lambda *_: None)
+            self._listener.listen(BACKLOG)
+            host, port = self._listener.getsockname()[:2]
+            address = f"{'https' if settings.tls_cert else 'http'}://{f'[{host}]' if ':' in host else host}:{port}"
+            self._announce("started", f"Serving on {address}", port=port)
+            self._supervise()
+        self._stop()
+
+    def _bind(self) -> socket.socket:
+        try:
+            family, kind, protocol, _, address = min(
+                socket.getaddrinfo(self._host, self._port, type=socket.SOCK_STREAM)
+            )
+            listener = socket.socket(family, kind, protocol)
+            listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+            # Accepted sockets inherit this. Without it, a reply in two writes waits 40 ms for an acknowledgement.
+            listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            listener.bind(address)
+        except OSError as error:
+            raise SettingsError(
+                f"Cannot listen on {self._host} port {self._port}: {error.strerror}. Change --host or --port."
+            ) from None
+        return listener
+
+    def _settings(self) -> Settings:
+        settings = Settings.load(model=self._model)
+        if not settings.has_keys and not is_loopback(self._host):
+            raise SettingsError(
+                f"Anyone who can reach {self._host} could score and read decisions. Set FRAUDGATE_API_KEYS and "
+                "FRAUDGATE_ADMIN_KEYS, or listen on 127.0.0.1."
+            )
+        for name in masked_names():
+            logs.warning(
+                "setting_masked",
+                f"{name} in {ENV_FILE} has no effect, since the environment sets it.",
+                name=name,
+            )
+        if settings.costs.review is not None and not settings.costs.review_can_win:
+            logs.warning(
+                "review_never_wins",
+                "A review can never win: C_REVIEW is at least C_FN * C_FP / (C_FN + C_FP).",
+            )
+        if settings.shadow and not _is_monitored(settings):
+            logs.warning("shadow_off", "FRAUDGATE_SHADOW needs a ledger, and FRAUDGATE_MONITOR_SECONDS above 0.")
+        return settings
+
+    def _announce(self, event: str, message: str, **facts: object) -> None:
+        settings, bundle, certificate = self._release
+        model, costs = settings.scorer or bundle.manifest.default_model, settings.costs.as_variables()
+        facts |= {"certificate_expires": certificate.expires.isoformat()} if certificate else {}
+        logs.info(event, message, model=model, model_version=bundle.version, costs=costs, workers=self._count, **facts)
+
+    def _supervise(self) -> None:
+        self._dismiss_monitor()
+        pulse_due = 0.0
+        while True:
+            if time.monotonic() >= pulse_due:
+                pulse_due = time.monotonic() + PULSE_SECONDS
+                self._kill_the_stuck()
+                self._follow_pointer()
+            self._finish_reload()
+            self._keep_workers()
+            self._keep_monitor()
+            received = self._wait(pulse_due - time.monotonic())
+            if any(number in received for number in STOP_SIGNALS):
+                return
+            if signal.SIGHUP in received:
+                self._begin_reload(None)
+
+    @property
+    def _children(self) -> list[Child]:
+        return [*self._workers.values(), *filter(None, [self._monitor, self._reload.child if self._reload else None])]
+
+    def _wait(self, seconds: float) -> bytes:
+        """Until a child ends or can take more of its message, or a signal comes. Returns the signals."""
+        with selectors.PollSelector() as selector:
+            selector.register(self._signals, selectors.EVENT_READ)
+            for child in self._children:
+                if child.process.is_alive():
+                    selector.register(child.process.sentinel, selectors.EVENT_READ)
+                if child.flush():
+                    selector.register(child.link, selectors.EVENT_WRITE)
+            ready = [key.fileobj for key, _ in selector.select(max(seconds, 0))]
+        return self._signals.recv(64) if self._signals in ready else b""
+
+    def _kill_the_stuck(self) -> None:
+        for child in self._children:
+            if child.is_stuck():
+                message = f"Process {child.process.pid} has not run for {STUCK_SECONDS} seconds, and is being killed."
+                logs.warning("process_stuck", message)
+                child.process.kill()
+
+    def _follow_pointer(self) -> None:
+        with suppress(OSError, ValueError):
+            folder = locate(self._release.settings.model)
+            if self._refused and (self._refused[0] != folder or time.monotonic() >= self._refused[1]):
+                self._refused = None
+            if folder != self._release.folder and not (self._refused or self._reload):
+                self._begin_reload(folder)
+
+    def _begin_reload(self, pointed_at: Path | None) -> None:
+        """With `pointed_at`, only the model store's pointer has moved."""
+        if self._reload:
+            self._reload.child.dismiss()
+            self._reload = None
+        serving = self._release
+        try:
+            release = serving._replace(bundle=Bundle.read(pointed_at)) if pointed_at else Release.read(self._settings())
+            if bool(release.certificate) != bool(serving.certificate):
+                raise SettingsError("Turning HTTPS on or off needs a restart, since every caller's address changes.")
+            create = release.settings.ledger != serving.settings.ledger
+            child = self._fork(partial(self._try_out, release, create))
+        except Exception as error:
+            self._reject(error, pointed_at)
+        else:
+            self._reload = _Reload(release, child, follows_pointer=pointed_at is not None)
+
+    def _try_out(self, release: Release, create: bool, supervisor: Parent) -> int:
+        self._listener.close()
+        supervisor.pulse_from_a_thread()
+        try:
+            release.open(create=create)
+        except (FraudgateError, OSError) as error:
+            supervisor.leave_word(str(error))
+            return os.EX_TEMPFAIL if isinstance(error, Unavailable | OSError) else os.EX_CONFIG
+        except Exception as error:
+            logs.failure("reload_failed", "The new release could not be opened.", error)
+            return os.EX_CONFIG
+        supervisor.leave_word("opened")
+        return os.EX_OK
+
+    def _finish_reload(self) -> None:
+        if not self._reload or self._reload.child.process.is_alive():
+            return
+        (release, child, follows_pointer), self._reload = self._reload, None
+        word, code = child.last_word(), child.process.exitcode
+        child.dismiss()
+        if (word, code) != ("opened", os.EX_OK):
+            kind = FraudgateError if code == os.EX_CONFIG else Unavailable
+            self._reject(kind(word or "Its check did not finish."), release.folder if follows_pointer else None)
+            return
+        if not release.settings.has_ledger_of(self._release.settings):
+            logs.warning("ledger_changed", "FRAUDGATE_LEDGER has changed. The new one knows none of the old one's ids.")
+        self._release = release
+        self._dismiss_monitor()
+        for each in self._workers.values():
+            each.send(release)
+            each.flush()
+        self._metrics.reloads.add("applied")
+        self._announce("reloaded", "Reloaded.")
+
+    def _reject(self, error: Exception, pointed_at: Path | None) -> None:
+        self._metrics.reloads.add("rejected")
+        logs.failure("reload_rejected", "Still serving as before.", error)
+        if pointed_at:
+            # A pointer is tried again once the ledger is back. A bad bundle is not, until the pointer moves.
+            wait = _POINTER_RETRY_SECONDS if isinstance(error, Unavailable) else float("inf")
+            self._refused = (pointed_at, time.monotonic() + wait)
+
+    def _keep_workers(self) -> None:
+        for row in range(1, self._count + 1):
+            if (current := self._workers.get(row)) is not None:
+                # One that cannot start, because the ledger is down, say, is tried again once a second.
+                if current.process.is_alive() or time.monotonic() < current.started + 1:
+                    continue
+                logs.warning("worker_died", "A worker died, and is being replaced.", exit_code=current.process.exitcode)
+                self._metrics.restarts.add()
+                current.dismiss()
+            self._workers[row] = self._fork(partial(self._be_worker, row))
+
+    def _keep_monitor(self) -> None:
+        multiprocessing.active_children()  # Reaps those that were dismissed.
+        if self._monitor and not self._monitor.process.is_alive():
+            logs.warning("monitor_died", "The monitor died, and is being replaced.")
+            self._dismiss_monitor()
+            self._monitor_due = time.monotonic() + self._release.settings.monitor_seconds
+        if not self._monitor and time.monotonic() >= self._monitor_due and _is_monitored(self._release.settings):
+            with suppress(OSError):  # Being short of memory for a monitor is no reason to stop serving.
+                self._monitor = self._fork(self._be_monitor)
+
+    def _dismiss_monitor(self) -> None:
+        """It keeps nothing, so it is killed and never waited for. Without a shadow, the next one is in no hurry."""
+        if self._monitor:
+            self._monitor.dismiss()
+            self._monitor = None
+        self._metrics.board.post(Figures())
+        settings = self._release.settings
+        self._monitor_due = time.monotonic() + (0 if settings.shadow else settings.monitor_seconds)
+
+    def _fork(self, job: Callable[[Parent], int]) -> Child:
+        return Child(job, self._children)
+
+    def _be_worker(self, row: int, supervisor: Parent) -> int:
+        self._metrics.write_to(row)
+        try:
+            worker.run(self._release, self._listener, self._metrics, supervisor)
+        except Exception as error:
+            logs.failure("worker_failed", "A worker failed.", error)
+            return 1
+        return 0
+
+    def _be_monitor(self, supervisor: Parent) -> int:
+        os.nice(_MONITOR_NICENESS)
+        self._listener.close()
+        supervisor.pulse_from_a_thread()
+        from fraudgate.monitoring.monitor import Monitor  # Start-up does not wait for this.
+
+        monitor = Monitor(self._release.settings, self._release.bundle, self._metrics.board)
+        while not supervisor.has_news(monitor.tick()):
+            pass
+        return 0
+
+    def _stop(self) -> None:
+        self._dismiss_monitor()
+        if self._reload:
+            self._reload.child.dismiss()
+        logs.info("stopping", "Finishing the requests that were accepted.")
+        for each in self._workers.values():
+            each.process.terminate()
+            if each.process.pid and each.process.is_alive():
+                os.kill(each.process.pid, signal.SIGCONT)
+        deadline = time.monotonic() + self._release.settings.drain_seconds + worker.FINISH_SECONDS + 2
+        for each in self._workers.values():
+            each.process.join(max(deadline - time.monotonic(), 0))
+            each.process.kill()
+        if not self._release.settings.ledger_is_off:
+            closing = self._fork(self._close_ledger)
+            closing.process.join(2)
+            closing.dismiss()
+        logs.info("stopped", "Stopped.")
+
+    def _close_ledger(self, _: Parent) -> int:
+        """The last connection to close moves SQLite's log into the database, which can then be copied alone."""
+        with suppress(FraudgateError):
+            Ledger.open(self._release.settings, create=False).close()
+        return 0
+
+
+def _is_monitored(settings: Settings) -> bool:
+    return settings.monitor_seconds > 0 and not settings.ledger_is_off

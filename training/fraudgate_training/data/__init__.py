@@ -1,0 +1,1 @@
+"""From a file to labelled rows, and the data sets that come with the project."""

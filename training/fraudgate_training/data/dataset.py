@@ -1,0 +1,163 @@
+"""Labelled payments, ready to be split and fitted on."""
+
+from dataclasses import dataclass
+from datetime import UTC
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fraudgate.arrays import Floats, Ints, Matrix
+from fraudgate.errors import DataError
+from fraudgate.features.encoder import Encoder, features_of
+from fraudgate.inputs import values
+from fraudgate.inputs.files.records import LABEL_SOURCE, Records, read_all
+from fraudgate.inputs.files.table import Table
+from fraudgate.inputs.payments import Payments
+from fraudgate.inputs.schema import Field, Schema, SchemaFile
+from fraudgate.jobs.scoring import history_of
+from fraudgate_training.data import columns
+from fraudgate_training.data.leaks import refuse_leaks
+
+FEWEST_OF_A_CLASS = 10
+
+
+@dataclass(frozen=True)
+class Dataset:
+    schema: Schema
+    payments: Payments
+    history: Matrix | None
+    labels: Floats
+    """0 or 1."""
+    notes: tuple[str, ...] = ()
+    """What the person who trains should be told about how the data was read."""
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def take(self, rows: Ints) -> "Dataset":
+        history = None if self.history is None else self.history[rows]
+        return Dataset(self.schema, self.payments.take(rows), history, self.labels[rows], self.notes)
+
+    def matrix(self, encoder: Encoder) -> Matrix:
+        return encoder.matrix(self.payments, self.history)
+
+    @cached_property
+    def groups(self) -> Ints:
+        """Rows with the same inputs share a number."""
+        codes = [self.payments.texts[name].codes for name in self.schema.textual]
+        return np.unique(_mixed(row_hashes(self.payments), codes), return_inverse=True)[1]
+
+
+def row_hashes(payments: Payments) -> NDArray[np.uint64]:
+    """From the numbers and the time alone, and the same in every release."""
+    parts = [*payments.numbers.T, *([] if payments.times is None else [payments.times])]
+    bits = (np.nan_to_num(part + 0.0, nan=np.inf, posinf=np.inf).view(np.int64) for part in parts)
+    return _mixed(np.zeros(len(payments), np.uint64), list(bits))
+
+
+def sketch_hashes(payments: Payments) -> NDArray[np.uint64]:
+    """Distinct, in order, and short enough for JSON to carry exactly."""
+    return np.unique(row_hashes(payments) >> np.uint64(16))
+
+
+def _mixed(hashes: NDArray[np.uint64], parts: list[Ints]) -> NDArray[np.uint64]:
+    for part in parts:
+        hashes = hashes ^ part.view(np.uint64)
+        for _ in range(2):
+            hashes = (hashes ^ (hashes >> np.uint64(32))) * np.uint64(0x9E3779B97F4A7C15)
+    return hashes
+
+
+def load(
+    path: Path,
+    schema_file: SchemaFile | None = None,
+    *,
+    label: str | None = None,
+    since: str | None = None,
+    seed: int = 0,
+) -> Dataset:
+    table = Table(path)
+    if schema_file is None:
+        schema_file = columns.default_schema(table, label)
+    elif label:
+        schema_file = schema_file.model_copy(update={"label": label})
+    schema = columns.resolve(table, schema_file)
+    records = read_all(table, schema)
+    schema = schema.model_copy(update={"fields": tuple(_as_found(field, schema, records) for field in schema.fields)})
+    _refuse_name_clashes(schema)
+    rows, notes = rows_to_fit(records, table, schema, since)
+    labels = drawn_labels(records.labels[rows], seed)
+    require_both_classes(labels, f'{path}: "{schema.label}"')
+    payments = records.payments.take(rows)
+    refuse_leaks(path, schema, payments, labels)
+    if hidden := [name for name in schema.categorical if name in schema.secret]:
+        notes.append(f"{', '.join(hidden)}: used as an entity alone, so that the values stay out of the bundle.")
+    # An export never has the ignored columns.
+    if LABEL_SOURCE not in table and (absent := [name for name in schema.ignore if name not in table]):
+        notes.append(f"{', '.join(absent)}: under `ignore`, and not in the file. Check the spelling.")
+    if schema.entities and not (schema.label_delay or schema.label_time):
+        notes.append("The schema has no label_delay, so history counts a fraud 30 days after its payment.")
+    return Dataset(schema, payments, history_of(records, table, schema, rows), labels, tuple(notes))
+
+
+def drawn_labels(labels: Floats, seed: int) -> Floats:
+    """An estimated label is a probability. Drawing from it is unbiased, and suits every kind of model."""
+    return (np.random.default_rng(seed).random(len(labels)) < labels).astype(np.float64)
+
+
+def require_both_classes(labels: Floats, place: str) -> None:
+    frauds = int(labels.sum())
+    if min(frauds, len(labels) - frauds) < FEWEST_OF_A_CLASS:
+        raise DataError(
+            f"{place} marks {frauds:,} frauds and {len(labels) - frauds:,} legitimate payments. Training needs "
+            f"at least {FEWEST_OF_A_CLASS} of each, and does well from a few hundred frauds. Use a longer period."
+        )
+
+
+def _as_found(field: Field, schema: Schema, records: Records) -> Field:
+    if field.name in schema.numeric:
+        numbers = records.payments.numbers[:, schema.numeric.index(field.name)]
+        missing, signed = np.isnan(numbers).any(), field.name != schema.amount or (numbers < 0).any()
+    elif field.name in schema.textual:
+        codes, found = records.payments.texts[field.name]
+        missing, signed = np.array([value is None for value in found])[codes].any(), True
+    else:
+        return field
+    required = not missing and values.folded(field.name) not in map(values.folded, schema.optional)
+    return Field(name=field.name, kind=field.kind, required=required, signed=bool(signed))
+
+
+def _refuse_name_clashes(schema: Schema) -> None:
+    names = [feature.name for feature in features_of(schema)]
+    for name in names:
+        if names.count(name) > 1:
+            raise DataError(f'"{name}" is also the name of a feature that fraudgate computes. Rename or ignore it.')
+
+
+def rows_to_fit(records: Records, table: Table, schema: Schema, since: str | None) -> tuple[Ints, list[str]]:
+    keep, notes = np.ones(len(records), np.bool_), []
+    if since is not None:
+        if records.payments.times is None:
+            raise DataError('--since needs a time column. Add time = "<column>" to the schema.')
+        try:
+            keep = records.payments.times >= values.instant(since, zone=schema.zone or UTC)
+        except ValueError:
+            raise DataError("--since must be an ISO 8601 date or time, such as 2025-03-04, or epoch seconds.") from None
+        if not keep.any():
+            raise DataError(f"{table.path} has no payment from {since} on. Give --since an earlier time.")
+    if (unlabelled := keep & np.isnan(records.labels)).any():
+        raise DataError(
+            f'{table.path}, row {records.rows[unlabelled.argmax()]:,}: "{schema.label}" is empty. '
+            "Label the row or remove it."
+        )
+    if (unsettled := keep & ~records.settled).any():
+        settled = keep & records.settled
+        frauds = records.labels[settled].sum()
+        if min(frauds, settled.sum() - frauds) >= 2 * FEWEST_OF_A_CLASS:
+            notes.append(f"The last {unsettled.sum():,} rows only feed history: approvals of their time await labels.")
+            keep = settled
+        else:
+            notes.append("Approvals that await labels are missing from this export, so it overstates the fraud rate.")
+    return keep.nonzero()[0], notes

@@ -1,0 +1,1 @@
+"""The service on simulated traffic, for `make demo`."""

@@ -1,0 +1,75 @@
+"""Describing a finished training: the summary on the terminal, and the model card in the bundle."""
+
+from fraudgate.bundles.bundle import Bundle
+from fraudgate.inputs import values
+from fraudgate_training.data import ulb
+from fraudgate_training.evaluation.tables import aligned
+from fraudgate_training.fitting.pipeline import FAST_WORK, Training
+
+MODEL_CARD = "MODEL_CARD.md"
+
+
+def _figures(bundle: Bundle) -> str:
+    rows = [["Model", "Average precision", "ROC AUC", "Log loss", "Frauds seen", "Frauds expected", "Fast"]]
+    for name, entry in bundle.manifest.models.items():
+        metrics = entry.metrics
+        rows.append(
+            [
+                name + " (default)" * (name == bundle.manifest.default_model),
+                f"{metrics['average_precision']:.3f}",
+                f"{metrics['roc_auc']:.3f}",
+                f"{metrics['log_loss']:.5f}",
+                f"{metrics['frauds']:,.0f}",
+                f"{metrics['expected_frauds']:,.0f}",
+                "yes" if entry.work <= FAST_WORK else "no",
+            ]
+        )
+    return aligned(rows)
+
+
+def summary(training: Training) -> str:
+    """Plain text that is also Markdown."""
+    bundle, schema = training.bundle, training.bundle.schema
+    about = bundle.manifest.training
+    period = " from {} to {}".format(*map(values.iso, about.period)) if about.period else ""
+    required = [schema.id] * bool(schema.entities) + [field.name for field in schema.fields if field.required]
+    optional = [schema.id] * (not schema.entities) + [field.name for field in schema.fields if not field.required]
+    paragraphs = [
+        f"Bundle {bundle.version}: {about.rows:,} payments{period}, {about.frauds:,} of them frauds "
+        f"({about.frauds / about.rows:.3%}), seed {about.seed}.",
+        f"Held-out figures, from {about.validation}:",
+        _figures(bundle),
+    ]
+    if len({entry.metrics["rows"] for entry in bundle.manifest.models.values()}) > 1:
+        paragraphs.append("Models that saw fewer frauds have one hold-out only. Compare them with each other.")
+    paragraphs += [
+        f"{name} is clearly better than the default, and slower. FRAUDGATE_SCORER={name} lets it decide."
+        for name in training.clearly_better
+    ]
+    paragraphs += [note for candidate in training.candidates.values() for note in candidate.notes]
+    paragraphs += training.dataset.notes
+    paragraphs.append(f"Requests must carry: {', '.join(required) or 'nothing'}.")
+    if optional:
+        paragraphs.append(f"They may carry: {', '.join(optional)}.")
+    if schema.entities:
+        paragraphs.append("It scores with history: load past payments with `fraudgate backfill` before serving.")
+    return "\n\n".join(paragraphs)
+
+
+def model_card(training: Training) -> str:
+    sections = [
+        "# Model card",
+        summary(training),
+        "## Method",
+        "Each figure comes from the ONNX export of a model that was fitted without the rows it is measured on. "
+        "Those predictions also calibrate each model to the fraud rate above. The trees and the Gaussian in this "
+        "bundle were then fitted again on all rows; a neural network is the one that was measured. The default is "
+        "the fast model with the lowest held-out log loss. report.html, beside this file, has the costs, the intervals "
+        "and the curves.",
+        "## Limits",
+        "The probabilities hold for payments like the training ones, at their fraud rate. "
+        "They go stale as fraud changes. No figure here says whether errors fall evenly on groups of cardholders.",
+    ]
+    if ulb.is_source_of(training.dataset):
+        sections += ["## Data", ulb.CREDIT]
+    return "\n\n".join(sections) + "\n"

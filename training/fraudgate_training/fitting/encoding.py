@@ -1,0 +1,72 @@
+"""Fitting the tables that turn categories into numbers."""
+
+import numpy as np
+from scipy.special import logit
+
+from fraudgate.arrays import Flags, Floats, Ints, Matrix
+from fraudgate.features.encoder import MISSING_CATEGORY, CategoryTable, Encoder, features_of
+from fraudgate_training.data.dataset import Dataset
+
+MOST_CATEGORIES = 20_000
+_FEWEST_ROWS = 5
+"""Rarer values count as unseen. That teaches the model what unseen means, and keeps them out of the bundle."""
+_PARTS = 5
+_STRETCHES = 50
+_MANY = 100
+
+
+def fit_encoding(dataset: Dataset) -> tuple[dict[str, CategoryTable], Matrix]:
+    """The tables, and the dataset's matrix to fit on.
+
+    In that matrix a row's risk comes from other rows' labels, or a rare category would carry its own.
+    """
+    tables, risks = {}, {}
+    for name in dataset.schema.names("category"):
+        codes, values = dataset.payments.texts[name]
+        rows = np.bincount(codes, minlength=len(values))
+        known = np.argsort(-rows, kind="stable")[:MOST_CATEGORIES]
+        known = known[rows[known] >= _FEWEST_ROWS]
+        is_known = np.isin(np.arange(len(values)), known)
+        prior = float(dataset.labels.mean())
+        overall = _risks(codes, dataset.labels, is_known, prior)
+        tables[name] = CategoryTable(
+            known={
+                values[code] or MISSING_CATEGORY: (
+                    round(float(overall[code]), 4),
+                    float(f"{rows[code] / len(codes):.4g}"),
+                )
+                for code in known.tolist()
+            },
+            unseen=(round(float(logit(prior)), 4), 0.0),
+        )
+        parts, risks[f"{name}_risk"] = _parts(dataset), np.empty(len(codes))
+        for part in range(_PARTS):
+            others = _risks(codes[parts != part], dataset.labels[parts != part], is_known, prior)
+            risks[f"{name}_risk"][parts == part] = others[codes[parts == part]].round(4)
+    matrix = dataset.matrix(Encoder(dataset.schema, tables))
+    for column, feature in enumerate(features_of(dataset.schema)):
+        if feature.kind == "risk":
+            matrix[:, column] = risks[feature.name]
+            if len(tables[feature.subject].known) > _MANY:
+                # New values will keep coming. Passing some rows off as such teaches that they are ordinary.
+                hidden = np.random.default_rng(column).random(len(matrix)) < 0.1
+                matrix[hidden, column : column + 2] = tables[feature.subject].unseen
+    return tables, matrix
+
+
+def _parts(dataset: Dataset) -> Ints:
+    """Short stretches of time, dealt out in turn.
+
+    Frauds that are close in time give each other away, but a part that was one long stretch would see a new
+    pattern's category at its old risk.
+    """
+    if (times := dataset.payments.times) is None:
+        return dataset.groups % _PARTS
+    return np.searchsorted(np.quantile(times, np.arange(1, _STRETCHES) / _STRETCHES), times) % _PARTS
+
+
+def _risks(codes: Ints, labels: Floats, is_known: Flags, prior: float) -> Floats:
+    """Log-odds of fraud by value, shrunk as if each also had enough average rows to expect one fraud."""
+    rows, frauds = (np.bincount(codes, weights, len(is_known)) * is_known for weights in (None, labels))
+    extra_rows = max(20.0, 1 / prior)
+    return np.asarray(logit((frauds + extra_rows * prior) / (rows + extra_rows)))

@@ -1,0 +1,78 @@
+"""What a bundle remembers of its training data: distributions and made-up rows, never a real payment."""
+
+from typing import Any
+
+import numpy as np
+
+from fraudgate.arrays import Flags, Floats, Matrix
+from fraudgate.bundles.manifest import QUANTILE_LEVELS, Distribution, FeatureReference
+from fraudgate.features.encoder import features_of
+from fraudgate.features.history.recipe import DAY
+from fraudgate.inputs import values
+from fraudgate_training.data.dataset import Dataset
+
+SCORE_EDGES = [1e-5, 1e-4, 3e-4, 1e-3, 3e-3, 0.01, 0.03, 0.1, 0.3, 0.5, 0.9]
+_KNOWN_ROWS = 24
+
+
+def feature_references(dataset: Dataset, matrix: Matrix) -> list[FeatureReference]:
+    references = []
+    for feature, column in zip(features_of(dataset.schema), matrix.T, strict=True):
+        legitimate = _quantiles(column[dataset.labels == 0], list(QUANTILE_LEVELS))
+        edges = sorted(set(_quantiles(column, [tenth / 10 for tenth in range(1, 10)])))
+        # Shown in reasons and compared with inputs as sent, so 19.99 must not be its float32 neighbour.
+        quantiles = [float(str(np.float32(value))) for value in legitimate]
+        references.append(
+            FeatureReference(name=feature.name, quantiles=quantiles, distribution=Distribution.of(column, edges))
+        )
+    return references
+
+
+def _quantiles(column: Floats | Matrix, levels: list[float]) -> list[float]:
+    present = column[~np.isnan(column)]
+    found: list[float] = np.quantile(present if len(present) else [0.0], levels, method="inverted_cdf").tolist()
+    return found
+
+
+def known_inputs(matrix: Matrix, labels: Floats) -> Matrix:
+    """Rows whose every cell comes from a different payment: some legitimate, some fraudulent, a few with gaps."""
+    random = np.random.default_rng(0)
+    shape = (_KNOWN_ROWS, matrix.shape[1])
+    frauds, others = (random.choice((labels == label).nonzero()[0], shape) for label in (1, 0))
+    rows = np.where(random.random(shape) < np.linspace(0, 1, _KNOWN_ROWS)[:, None], frauds, others)
+    known = matrix[rows, np.arange(shape[1])]
+    known[::4][random.random(known[::4].shape) < 0.2] = np.nan
+    return known
+
+
+def anomaly_table(legitimate_scores: Floats) -> tuple[list[float], list[float]]:
+    """Gaussian scores and the share of legitimate rows below each, finest where alarms are set."""
+    levels = np.r_[np.linspace(0, 0.99, 100), 1 - np.geomspace(0.009, 1e-6, 80), 1]
+    ordered = np.sort(legitimate_scores)
+    scores = np.unique(np.quantile(ordered, levels, method="inverted_cdf"))
+    # Just past a score that many rows tie at, all of them count as more ordinary.
+    scores = np.unique(np.r_[scores, np.nextafter(scores, np.inf)])
+    return scores.tolist(), (np.searchsorted(ordered, scores) / len(ordered)).round(7).tolist()
+
+
+def example(dataset: Dataset, rows: Flags) -> dict[str, Any]:
+    """A request with the median or commonest value of `rows` in each field."""
+    schema, payments = dataset.schema, dataset.payments
+    request: dict[str, Any] = {}
+    for field in schema.fields:
+        if field.name in schema.numeric:
+            (middle,) = _quantiles(payments.numbers[rows, schema.numeric.index(field.name)], [0.5])
+            request[field.name] = bool(middle) if field.kind == "boolean" else float(f"{middle:.4g}")
+        elif field.kind == "category":
+            codes, found = payments.texts[field.name]
+            counts = np.bincount(codes[rows])
+            request[field.name] = found[int(counts.argmax())] if counts.max() >= 5 else "other"
+        elif field.kind == "entity":
+            request[field.name] = f"example-{field.name}"
+        elif field.kind == "currency" and schema.currency:
+            request[field.name] = schema.currency.code
+    if payments.times is not None:
+        day = np.quantile(payments.times, 0.999) // DAY * DAY
+        moment = values.iso(day + _quantiles(payments.times[rows] % DAY // 1, [0.5])[0])
+        request |= zip(schema.time, moment.split("T") if len(schema.time) > 1 else [moment], strict=True)
+    return request
