@@ -16,7 +16,9 @@ from sklearn.metrics import average_precision_score, log_loss
 from sklearn.model_selection import train_test_split
 
 from fraudgate.bundles.runtime import Graph
-from fraudgate.decisions.costs import APPROVE, Costs
+from fraudgate.decisions.actions import APPROVE
+from fraudgate.decisions.costs import Costs
+from fraudgate.decisions.policy import Policy
 from fraudgate.features.encoder import Encoder
 from fraudgate_training.data import dataset
 from fraudgate_training.detectors.cnn import CNN
@@ -85,7 +87,7 @@ def accuracy(options):
         graphs = both_graphs(fitted, *validation)
         answers = [graph.run("probability", test_rows).astype(float) for graph in graphs]
         precisions = [average_precision_score(test.labels, each) for each in answers]
-        flagged = [Costs().decide(each, test.payments.amounts).decisions != APPROVE for each in answers]
+        flagged = [Policy(Costs()).decide(test.payments, each).actions != APPROVE for each in answers]
         moved = np.abs(np.subtract(*(np.log(each / (1 - each)) for each in answers)))
         typical = np.median(rows[training.labels == 0], axis=0)
         reasons = [top_by_occlusion(graph, test_rows[flagged[0]], typical) for graph in graphs]

@@ -12,7 +12,8 @@ from pathlib import Path
 
 from fraudgate import Gate, Scorer
 from fraudgate.ledger import Ledger
-from fraudgate.ledger.core import Entry
+from fraudgate.ledger.payments import Entry
+from ledger_sql import sql
 from workloads import made_up_requests
 
 _REAL = 5000
@@ -32,7 +33,7 @@ def fill(path: Path, decisions: int) -> None:
                 [min(missing, 200_000)],
             )
     with Ledger(path) as ledger:
-        ledger.connection.finish_loading()
+        sql(ledger).optimise()
 
 
 if __name__ == "__main__":

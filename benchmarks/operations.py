@@ -15,6 +15,7 @@ from pathlib import Path
 from fraudgate import Scorer
 from fraudgate.ledger import Ledger
 from harness import PostgreSQL, Service, run
+from ledger_sql import sql
 from load import ON_FIRST_CORE, drive, posts
 from traffic import Traffic
 from workloads import made_up_requests
@@ -39,8 +40,11 @@ def crashes(folder):
                 acknowledged |= traffic.acknowledged
                 unanswered = traffic.unanswered
             with Ledger(store["FRAUDGATE_LEDGER"], hash_key=store.get("FRAUDGATE_HASH_KEY")) as ledger:
-                found = {given: json.loads(reply) for given, (_, reply) in ledger.answers(list(acknowledged)).items()}
-                twice = ledger.connection.value("SELECT COUNT(*) - COUNT(DISTINCT id) FROM payments")
+                found = {
+                    given: json.loads(reply)
+                    for given, (_, reply) in ledger.payments.answers(list(acknowledged)).items()
+                }
+                twice = sql(ledger).value("SELECT COUNT(*) - COUNT(DISTINCT id) FROM payments")
             lost = sum(found.get(given) != reply for given, reply in acknowledged.items())
             print(
                 f"{name}, 20 rounds of kill -9: {len(acknowledged):,} acknowledged, {lost} lost or changed, {twice} twice"

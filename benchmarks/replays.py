@@ -13,25 +13,27 @@ import numpy as np
 
 from fraudgate.bundles.bundle import Bundle
 from fraudgate.bundles.store import Store
-from fraudgate.decisions.costs import APPROVE, DECLINE
+from fraudgate.decisions.actions import APPROVE, DECLINE
 from fraudgate.decisions.scorer import Scorer
 from fraudgate.features.history import counting
-from fraudgate.features.history.recipe import DAY, Recipe
+from fraudgate.features.history.recipe import Recipe
+from fraudgate.inputs.labels import NewLabel
 from fraudgate.inputs.schema import SchemaFile
 from fraudgate.ledger import Ledger
-from fraudgate.ledger.configurations import Policy
-from fraudgate.ledger.core import Entry, pack_inputs
-from fraudgate.ledger.labels import Report, file_reports
-from fraudgate.ledger.outcomes import newest_seq
+from fraudgate.ledger.configurations import Configuration
+from fraudgate.ledger.payments import Entry
+from fraudgate.ledger.tables import pack_inputs
 from fraudgate.monitoring.alarms import alarms
 from fraudgate.monitoring.drift import measure_drift
 from fraudgate.monitoring.results import settled_decisions, summarise
 from fraudgate.settings import Settings
+from fraudgate.times import DAY
 from fraudgate_training.data import dataset, simulation
 from fraudgate_training.detectors.scaling import Scaler
 from fraudgate_training.detectors.xgboost import PARAMETERS, XGBoost
 from fraudgate_training.fitting import pipeline
 from fraudgate_training.learning.learner import Learner
+from ledger_sql import sql
 
 
 class Plan(NamedTuple):
@@ -94,7 +96,7 @@ class Replay:
         self.opening = (stream.payments.times.min() // DAY + WARM_UP + plan.fitted + plan.delay) * DAY
         self.days = (stream.payments.times - self.opening) // DAY
         self.store, self.ledger = Store(folder / "store"), Ledger(folder / "ledger.db")
-        self.ledger.connection.execute("PRAGMA synchronous = OFF")
+        sql(self.ledger).execute("PRAGMA synchronous = OFF")
         models = ["xgboost", *["dqn"] * plan.rivals]
         self.learner = Learner(
             store=self.store, ledger=self.ledger, settings=SETTINGS, models=models, trees=TREES, seed=seed
@@ -139,7 +141,7 @@ class Replay:
             part, scorer = self._as_known(rows, arm), self.scorers[arm]
             matrix = part.matrix(scorer.encoder)
             probabilities = scorer.model.probabilities(matrix)
-            self._of(arm)[rows] = scorer.costs.decide(probabilities, part.payments.amounts).decisions
+            self._of(arm)[rows] = scorer.policy.decide(part.payments, probabilities).actions
             if arm == LOOP:
                 self._record(rows, part.payments, matrix, probabilities)
 
@@ -147,14 +149,14 @@ class Replay:
         """Chargebacks and, unless blind, the truth about declines. Other approvals are left to mature."""
         declined, frauds = self._of(LOOP)[rows] != APPROVE, self.stream.labels[rows] == 1
         told = rows[frauds & ~declined if self.blind else frauds | declined]
-        file_reports(self.ledger, [Report(str(row), bool(self.stream.labels[row])) for row in told], now=now)
+        self.ledger.labels.load([NewLabel(str(row), bool(self.stream.labels[row])) for row in told], now=now)
 
     def flip_labels(self):
         """Learn once more, with a fifth of the labels before the trial wrong."""
         now = self.opening + self.plan.live * DAY
-        rows = self.between(-self.plan.fitted, self.plan.live - self.plan.delay - self.learner.trial_seconds / DAY)
+        rows = self.between(-self.plan.fitted, self.plan.live - self.plan.delay - self.learner.test_seconds / DAY)
         wrong = np.random.default_rng(self.seed).choice(rows, len(rows) // 5, replace=False)
-        file_reports(self.ledger, [Report(str(row), not self.stream.labels[row]) for row in wrong], now=now)
+        self.ledger.labels.load([NewLabel(str(row), not self.stream.labels[row]) for row in wrong], now=now)
         before = self.store.current
         assert self.learner.learn(now).challenger
         trial = self.learner.promote(now)
@@ -182,8 +184,8 @@ class Replay:
 
     def _record(self, rows, payments, matrix, probabilities):
         scorer = self.scorers[LOOP]
-        policy = Policy.of(scorer.bundle, scorer.model.name, scorer.costs)
-        self.ledger.register(policy)
+        configuration = Configuration.of(scorer.bundle, scorer.model.name, scorer.costs)
+        self.ledger.configurations.register(configuration)
         names = [*scorer.schema.numeric, *payments.texts]
         cells = zip(*payments.numbers.T.tolist(), *(texts.cells() for texts in payments.texts.values()), strict=True)
         columns = (
@@ -196,18 +198,17 @@ class Replay:
         )
         entries = [
             Entry(
-                str(row), moment, moment, amount, policy.id, pack_inputs(dict(zip(names, inputs, strict=True))),
+                str(row), moment, moment, amount, configuration.id, pack_inputs(dict(zip(names, inputs, strict=True))),
                 probability, decision, None, features.tobytes(), f'{{"anomaly_score": {anomaly}}}',
             )
             for inputs, features, row, moment, amount, probability, decision, anomaly in zip(
                 cells, matrix, *(column.tolist() for column in columns), strict=True
             )
         ]  # fmt: skip
-        with self.ledger.connection.transaction():
-            self.ledger.add(entries)
+        self.ledger.payments.add(entries)
 
     def _check(self, day, now):
-        scorer, newest = self.scorers[LOOP], newest_seq(self.ledger)
+        scorer, newest = self.scorers[LOOP], self.ledger.payments.newest()
         drift = measure_drift(self.ledger, scorer.bundle, scorer.model.name, newest)
         settled = settled_decisions(self.ledger, newest, maturity=self.plan.delay * DAY, now=now)
         outcomes = None if settled is None else summarise(settled, scorer.costs)

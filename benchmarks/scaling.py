@@ -21,9 +21,10 @@ import workloads
 from fraudgate import Gate, Scorer
 from fraudgate.bundles.bundle import Bundle
 from fraudgate.ledger import Ledger
-from fraudgate.ledger.core import Entry
+from fraudgate.ledger.payments import Entry
 from fraudgate_training.data import simulation
 from harness import PostgreSQL, run
+from ledger_sql import sql
 from load import CORES, drive, on_last_core, posts
 from serving import serving
 
@@ -58,7 +59,7 @@ def replicas(folder, postgres):
                 ports, workers = [each.port for each in services], [each.workers()[0] for each in services]
 
                 def totals(workers=workers, ledger=ledger):
-                    written = ledger.connection.execute(_WRITTEN)[0]
+                    written = sql(ledger).execute(_WRITTEN)[0]
                     return cpu_seconds(workers), cpu_seconds(postgres.processes()), *written
 
                 drive(ports, requests, 0.5)
@@ -70,7 +71,7 @@ def replicas(folder, postgres):
                 print(
                     f"{work.name}, {count} replica(s), {load.rate:,.0f} decisions/s, {load.failed} failed, p99 {load.ms(0.99):.1f} ms. "
                     f"Each: worker {1e6 * worker:.0f} µs, PostgreSQL {1e6 * server:.0f} µs, {log:,.0f} B logged, {stored:,.0f} B stored. "
-                    f"Worker {workers[0].memory_info().rss >> 20} MB; {ledger.connection.value(_CONNECTIONS)} connections"
+                    f"Worker {workers[0].memory_info().rss >> 20} MB; {sql(ledger).value(_CONNECTIONS)} connections"
                 )
 
 
@@ -79,7 +80,7 @@ def _write(store, row, size, until):
     written = 0
     with opened(store) as ledger:
         while time.time() < until:
-            ledger.add([(os.urandom(12).hex(), *row[1:]) for _ in range(size)])
+            ledger.payments.add([Entry(os.urandom(12).hex(), *row[1:]) for _ in range(size)])
             written += size
     return written
 
@@ -89,7 +90,7 @@ def writers(folder, postgres):
     store = postgres.new_ledger()
     with opened(store) as ledger:
         Gate(Scorer.load(), ledger).score_batch(workloads.made_up_requests(1))
-        (row,) = ledger.connection.execute(f"SELECT {', '.join(Entry._fields)} FROM payments")
+        (row,) = sql(ledger).execute(f"SELECT {', '.join(Entry._fields)} FROM payments")
     for size in (1, 8, 32):
         for count in (1, 4, 16):
             with ProcessPoolExecutor(count, multiprocessing.get_context("fork")) as pool:

@@ -5,7 +5,7 @@ import numpy as np
 from fraudgate.decisions.costs import Costs
 from fraudgate.decisions.scorer import Scorer
 from fraudgate.gate import Gate
-from fraudgate.ledger.labels import Report, file_reports
+from fraudgate.inputs.labels import NewLabel
 
 
 def payments(rows, seed, *, new_pattern=False):
@@ -29,7 +29,7 @@ def decide(ledger, bundle, transactions):
 def report(ledger, results, frauds, told=None):
     """File the labels of the results, or of those for which `told` is true."""
     rows = range(len(results)) if told is None else np.flatnonzero(told)
-    file_reports(ledger, [Report(results[row].transaction_id, bool(frauds[row])) for row in rows])
+    ledger.labels.load([NewLabel(results[row].transaction_id, bool(frauds[row])) for row in rows])
 
 
 def flagged(results):

@@ -33,12 +33,8 @@ def offline(payments):
 
 
 class Memory(dict):
-    def load(self, keys):
-        self.loaded = keys
-        return [self.get(key, b"") for key in keys]
-
-    def save(self, states, times):
-        self.update(zip(self.loaded, states, strict=True))
+    def apply(self, keys, change):
+        self.update(zip(keys, change([self.get(key, b"") for key in keys])[0], strict=True))
 
     def live(self, payments, **options):
-        return named(counting.advance(RECIPE, events(payments)._replace(**options), self))
+        return named(counting.advance(RECIPE, events(payments)._replace(**options), self.apply))

@@ -18,7 +18,6 @@ from polars.testing import assert_frame_equal
 
 from fraudgate import Gate, Scorer
 from fraudgate.ledger import Ledger, migrations
-from fraudgate.ledger.decisions import find_decision
 from harness import run
 
 RELEASES = sorted((Path(__file__).parent / "releases").glob("[0-9]*"))
@@ -101,8 +100,8 @@ def test_the_released_migration_still_makes_the_released_tables(request, monkeyp
     restore(RELEASES[0], "sqlite", request)
     monkeypatch.setattr(migrations, "MIGRATIONS", migrations.MIGRATIONS[:1])
     with Ledger("fraudgate.db") as released, Ledger("new.db") as new:
-        sql = "SELECT sql FROM sqlite_master ORDER BY name"
-        assert new.connection.execute(sql) == released.connection.execute(sql)
+        tables = "SELECT sql FROM sqlite_master ORDER BY name"
+        assert sql(new).execute(tables) == sql(released).execute(tables)
 
 
 def test_what_the_first_release_should_not_have_stored_is_mended_when_its_ledger_opens(request):
@@ -116,8 +115,8 @@ def test_what_the_first_release_should_not_have_stored_is_mended_when_its_ledger
             )
     assert b"4111111111111111" in Path("fraudgate.db").read_bytes()
     with Ledger("fraudgate.db") as ledger:
-        assert find_decision(ledger, "7").label.reported_at is None
+        assert ledger.lookup.decision("7").label.reported_at is None
         gate = Gate(Scorer.load(RELEASES[0] / "history"), ledger)
         gate.feedback("padded", is_fraud=False, reported_at=time.time() - 400 * 86_400)
-        assert find_decision(ledger, "padded").label.is_fraud is False
+        assert ledger.lookup.decision("padded").label.is_fraud is False
     assert b"4111111111111111" not in Path("fraudgate.db").read_bytes()

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from fraudgate.decisions.costs import Costs
-    from fraudgate.decisions.reasons import Reason
-    from fraudgate.decisions.scorer import Result, Scorer
+    from fraudgate.decisions.result import Reason, Result
+    from fraudgate.decisions.scorer import Scorer
     from fraudgate.errors import FraudgateError, InvalidTransaction
     from fraudgate.gate import Gate
 
@@ -21,8 +21,8 @@ _HOMES = {
     "FraudgateError": "errors",
     "Gate": "gate",
     "InvalidTransaction": "errors",
-    "Reason": "decisions.reasons",
-    "Result": "decisions.scorer",
+    "Reason": "decisions.result",
+    "Result": "decisions.result",
     "Scorer": "decisions.scorer",
 }
 

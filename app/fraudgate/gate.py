@@ -3,31 +3,24 @@
 import time
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import msgspec
-import numpy as np
 from pydantic_core import to_json
 
-from fraudgate.arrays import Floats, Ints
+from fraudgate.arrays import Floats, Ints, Matrix
 from fraudgate.bundles.bundle import Bundle
-from fraudgate.decisions.scorer import Result, Scorer
+from fraudgate.decisions.result import Result
+from fraudgate.decisions.scorer import Scorer
 from fraudgate.errors import IdConflict, Problem, Refusal, SettingsError, TooLarge
-from fraudgate.inputs.labels import read_report
+from fraudgate.inputs.labels import Submission, read_label
 from fraudgate.inputs.payments import Payments
-from fraudgate.inputs.requests import Inputs, Validator, check_nesting, new_id, parse_json, refusal
-from fraudgate.ledger import Ledger
-from fraudgate.ledger.configurations import Policy
-from fraudgate.ledger.core import PAUSE_BETWEEN_WRITES, pack_inputs
-from fraudgate.ledger.labels import Submission, file_feedback
-from fraudgate.ledger.text_fields import hiders
+from fraudgate.inputs.requests import LONGEST_BATCH, Inputs, Validator, check_nesting, new_id, parse_json, refusal
+from fraudgate.ledger import PAUSE_BETWEEN_WRITES, Answers, Ledger, NewPayments, Recorder
 from fraudgate.settings import Settings
 
-if TYPE_CHECKING:
-    from fraudgate.ledger.history import HistoryCache
-
-LONGEST_BATCH = 10_000
 ROWS_PER_STEP = 256
 """The most rows in one transaction of the ledger, so that a long batch lets single requests through."""
 
@@ -53,6 +46,11 @@ class Tally:
     retries: int = 0
     seconds: dict[str, float] = field(default_factory=dict)
 
+    def add(self, probabilities: Floats, actions: Ints) -> None:
+        if len(actions):
+            self.probabilities.append(probabilities)
+            self.decisions.append(actions)
+
     def spend(self, stage: str, seconds: float) -> None:
         self.seconds[stage] = self.seconds.get(stage, 0.0) + seconds
 
@@ -62,17 +60,14 @@ class Gate:
 
     def __init__(self, scorer: Scorer, ledger: Ledger | None) -> None:
         self.scorer, self.ledger = scorer, ledger
-        self._schema = scorer.schema
-        self.validator = scorer.validator
-        self._policy = Policy.of(scorer.bundle, scorer.model.name, scorer.costs)
-        self.history: HistoryCache | None = None
+        self._schema, self.validator = scorer.schema, scorer.validator
+        self.recorder: Recorder | None = None
+        self.keeps_history = bool(ledger and scorer.recipe)
         try:
             if ledger:
-                ledger.register(self._policy)
-                manifest = scorer.bundle.manifest
-                self.validator = Validator(scorer.schema, manifest.training.period, hiders(ledger, manifest))
-            if scorer.recipe:
-                self._load_history()
+                self.recorder = ledger.recorder(scorer.bundle, scorer.model.name, scorer.costs)
+                self.validator = Validator(scorer.schema, scorer.bundle.manifest.training.period, self.recorder.hiders)
+            self._require_history()
         except BaseException:
             self.close()
             raise
@@ -89,38 +84,23 @@ class Gate:
         settings = Settings.load(model=Path(path) if path else None)
         return cls.open(settings, Bundle.read(settings.model))
 
-    def check_ledger(self, *, recovering: bool) -> None:
-        """Raise unless a payment could be recorded now."""
-        assert self.ledger
-        self.ledger.check_writable(thoroughly=recovering)
-        self.ledger.answers([""])
-        if recovering:  # A standby that has taken over may lack the latest rows.
-            self.ledger.register(self._policy)
-        if self.history:
-            with self.ledger.connection.transaction():
-                self.history.step()
-
     def close(self) -> None:
         if self.ledger:
             self.ledger.close()
 
-    def _load_history(self) -> None:
-        from fraudgate.features.history.counting import warm_up  # Numba loads only for bundles that need it.
-        from fraudgate.ledger.history import HistoryCache
+    def _require_history(self) -> None:
+        if self.scorer.recipe and self.ledger is None:
+            from fraudgate.features.history.counting import warm_up  # Numba loads only for bundles that need it.
 
-        assert self.scorer.recipe
-        if self.ledger is None:
             warm_up(self.scorer.recipe)
             problem = "FRAUDGATE_LEDGER is off. Turn it on"
-        else:
-            self.history = HistoryCache(self.ledger, self.scorer.recipe)
-            self.history.build()
-            if not (unloaded := self.history.unloaded_entities()):
-                return
+        elif self.ledger and self.recorder and (unloaded := self.recorder.entities_without_history()):
             problem = (
-                f"the ledger {self.ledger.database.name} has none for {' or '.join(unloaded)}. Load past payments "
+                f"the ledger {self.ledger.name} has none for {' or '.join(unloaded)}. Load past payments "
                 f"with `fraudgate backfill DATA --model {self.scorer.bundle.origin}`"
             )
+        else:
+            return
         if not self.scorer.cold_start:
             raise SettingsError(
                 f"This bundle scores a payment by its history, and {problem}, or set FRAUDGATE_COLD_START=1 "
@@ -142,8 +122,8 @@ class Gate:
         if self.ledger is None:
             raise SettingsError("FRAUDGATE_LEDGER is off, so there is no payment to label.")
         label = {"transaction_id": transaction_id, "is_fraud": is_fraud, "reported_at": reported_at}
-        report = read_report(parse_json(_as_json(label)), self._schema)
-        if isinstance(outcome := file_feedback(self.ledger, [Submission([report], listed=False)])[0], Refusal):
+        request = Submission([read_label(parse_json(_as_json(label)), self._schema)], listed=False)
+        if isinstance(outcome := self.ledger.labels.submit([request])[0], Refusal):
             raise outcome
 
     def decide_each(self, bodies: Sequence[bytes], tally: Tally) -> list[bytes | Refusal]:
@@ -158,7 +138,7 @@ class Gate:
             raise TooLarge.past("transactions", LONGEST_BATCH, "items")
         requests = self._read_all(bodies, tally)
         if self.ledger:
-            self._settle_from_ledger(requests, tally)
+            self._answer_retries(requests, tally)
             digests: dict[str, bytes] = {}
             for request in requests:
                 if request.id and digests.setdefault(request.id, request.digest) != request.digest:
@@ -166,7 +146,7 @@ class Gate:
         _raise_refusals(requests)
         waiting = [request for request in requests if request.outcome is None]
         for start in range(0, len(waiting), ROWS_PER_STEP):
-            if start and self.history:
+            if start and self.keeps_history:
                 time.sleep(PAUSE_BETWEEN_WRITES)
             self._decide(waiting[start : start + ROWS_PER_STEP], tally)
         _raise_refusals(requests)
@@ -187,7 +167,7 @@ class Gate:
             if b"[" in body or body.rfind(b"{") > 0:
                 check_nesting(transaction)
             given = validator.id_of(transaction)
-            if given is None and self.history:
+            if given is None and self.keeps_history:
                 raise refusal(self._schema.id, "is required, so that history counts a retry once")
             request.id = given or new_id()
             if self.ledger:
@@ -200,81 +180,48 @@ class Gate:
 
     def _decide(self, requests: list[Request], tally: Tally) -> None:
         """Give every request its outcome."""
-        if self.ledger is None:
-            self._answer([request for request in requests if request.outcome is None], tally)
+        undecided = [request for request in requests if request.outcome is None]
+        if self.recorder is None:
+            if undecided:
+                payments = self._payments(undecided)
+                answers = self._answer(
+                    tally, [each.id for each in undecided], payments, self.scorer.cold_history(payments)
+                )
+                for request, reply in zip(undecided, answers.replies, strict=True):
+                    request.outcome = reply
+                tally.add(answers.probabilities, answers.actions)
             return
         started, spent = time.perf_counter(), sum(tally.seconds.values())
-        if self.history:
-            # History must see each payment once and in order, so the lookup and the update share a transaction.
-            with self.ledger.connection.transaction():
-                self.history.catch_up()
-                self._settle_from_ledger(requests, tally)
-                self._record(requests, tally)
-        else:
-            self._record(requests, tally)
-        # Left are the invalid, which may be retries from before a change of schema, and those that lost a race.
-        if left := [request for request in requests if type(request.outcome) is not bytes]:
-            self._settle_from_ledger(left, tally)
+        firsts: dict[str, Request] = {}
+        for request in undecided:
+            firsts.setdefault(request.id, request)
+        if fresh := list(firsts.values()):
+            inputs = self.validator.by_name([each.inputs for each in fresh])
+            new = NewPayments(list(firsts), [each.digest for each in fresh], inputs, self._payments(fresh))
+            recorded = self.recorder.record(new, partial(self._answer, tally))
+            for payment_id, reply in recorded.replies.items():
+                firsts[payment_id].outcome = reply
+            tally.add(recorded.probabilities, recorded.actions)
+            if recorded.history_seconds is not None:
+                tally.spend("history", recorded.history_seconds)
+        # The rest are retries, or invalid. An invalid one may be a retry too, from before the schema changed.
+        if rest := [request for request in requests if type(request.outcome) is not bytes]:
+            self._answer_retries(rest, tally)
         tally.spend("ledger", time.perf_counter() - started - (sum(tally.seconds.values()) - spent))
 
-    def _answer(self, requests: list[Request], tally: Tally) -> None:
-        if requests:
-            payments = self._payments(requests)
-            assessment = self.scorer.assess(payments, self.scorer.cold_history(payments))
-            for request, result in zip(
-                requests, self.scorer.results([r.id for r in requests], assessment), strict=True
-            ):
-                request.outcome = _encode(result)
-            _count(tally, assessment.seconds, assessment.probabilities, assessment.rulings.decisions)
-
-    def _record(self, requests: list[Request], tally: Tally) -> None:
-        """Decide the first request of each id, and give the reply to those that the ledger accepts as new."""
-        assert self.ledger
-        firsts: dict[str, Request] = {}
-        for request in requests:
-            if request.outcome is None:
-                firsts.setdefault(request.id, request)
-        if not (fresh := list(firsts.values())):
-            return
-        payments = self._payments(fresh)
-        history = None
-        if self.history:
-            started = time.perf_counter()
-            history = self.history.describe_and_count(payments)
-            tally.spend("history", time.perf_counter() - started)
+    def _answer(self, tally: Tally, ids: Sequence[str], payments: Payments, history: Matrix | None) -> Answers:
         assessment = self.scorer.assess(payments, history)
-        replies = [_encode(result) for result in self.scorer.results(list(firsts), assessment)]
-        now, policy = time.time(), self._policy.id
-        probabilities, decisions = assessment.probabilities, assessment.rulings.decisions
-        inputs = map(pack_inputs, self.validator.by_name([request.inputs for request in fresh]))
-        features = assessment.matrix.view(f"V{assessment.matrix[0].nbytes}").ravel()
-        columns = (column.tolist() for column in (payments.amounts, probabilities, decisions, features))
-        repeated = self.ledger.add(
-            [
-                (
-                    request.id, now, request.time, amount if amount == amount else None, policy, packed,
-                    probability, decision, request.digest, row, reply.decode(),
-                )
-                for request, packed, reply, amount, probability, decision, row
-                in zip(fresh, inputs, replies, *columns, strict=True)
-            ]
-        )  # fmt: skip
-        if self.history:
-            self.history.count_as_seen()
-        for request, reply in zip(fresh, replies, strict=True):
-            if request.id not in repeated:
-                request.outcome = reply
-        if repeated:
-            new = np.array([request.id not in repeated for request in fresh])
-            probabilities, decisions = probabilities[new], decisions[new]
-        _count(tally, assessment.seconds, probabilities, decisions)
+        for stage, seconds in assessment.seconds.items():
+            tally.spend(stage, seconds)
+        replies = [_encode(result) for result in self.scorer.results(ids, assessment)]
+        return Answers(replies, assessment.probabilities, assessment.decisions.actions, assessment.matrix)
 
     def _payments(self, requests: list[Request]) -> Payments:
         return self.validator.payments([each.inputs for each in requests], [each.time for each in requests])
 
-    def _settle_from_ledger(self, requests: list[Request], tally: Tally) -> None:
+    def _answer_retries(self, requests: list[Request], tally: Tally) -> None:
         assert self.ledger
-        known = self.ledger.answers([request.id for request in requests if request.id])
+        known = self.ledger.payments.answers([request.id for request in requests if request.id])
         for request in requests if known else ():
             if request.id in known:
                 digest, reply = known[request.id]
@@ -288,13 +235,6 @@ class Gate:
 
     def _conflict(self, message: str) -> IdConflict:
         return IdConflict([Problem(self._schema.id, message)])
-
-
-def _count(tally: Tally, seconds: dict[str, float], probabilities: Floats, decisions: Ints) -> None:
-    tally.probabilities.append(probabilities)
-    tally.decisions.append(decisions)
-    for stage, spent in seconds.items():
-        tally.spend(stage, spent)
 
 
 def _raise_refusals(requests: list[Request]) -> None:

@@ -6,7 +6,7 @@ import traceback
 from pathlib import Path
 
 from fraudgate.errors import FraudgateError
-from fraudgate.inputs import values
+from fraudgate.times import iso
 
 _logger = logging.getLogger("fraudgate")
 
@@ -14,7 +14,7 @@ _logger = logging.getLogger("fraudgate")
 class _JsonLines(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
         line = {
-            "time": values.iso(record.created),
+            "time": iso(record.created),
             "level": record.levelname.lower(),
             "pid": record.process,
             "message": record.getMessage().strip(),

@@ -16,6 +16,7 @@ from fraudgate.inputs.payments import Texts
 from fraudgate.ledger import Ledger
 from harness import run
 from histories import DAY, HOUR, RECIPE, START, Memory, offline, payment
+from ledger_sql import sql
 
 streams = st.lists(
     st.builds(
@@ -120,7 +121,10 @@ def test_state_stays_bounded_for_a_merchant_with_a_million_payments():
         table[:, 0], table[::100, 3] = START + np.linspace(month, month + 1, 200_000, endpoint=False) * 30 * DAY, 1
         same = np.zeros(200_000, np.int64)
         counting.advance(
-            RECIPE, Events(table, {"card": Texts(same, [None]), "shop": Texts(same, ["s"])}), memory, describe=False
+            RECIPE,
+            Events(table, {"card": Texts(same, [None]), "shop": Texts(same, ["s"])}),
+            memory.apply,
+            describe=False,
         )
         sizes.append(sum(map(len, memory.values())))
     assert sizes[-1] <= sizes[1] * 1.01 < 100_000
@@ -184,7 +188,7 @@ def test_backfill_in_any_order_and_twice_gives_the_history_of_the_file(simulated
             results = Gate(Scorer.load(simulated / "bundle"), ledger).score_batch(frame.slice(start, 100).to_dicts())
             assert [result.fraud_probability for result in results] == expected[start : start + 100]
             for cache in ("history", "recipes"):  # The second round has to rebuild it from the events.
-                ledger.connection.execute(f"DELETE FROM {cache}")
+                sql(ledger).execute(f"DELETE FROM {cache}")
 
 
 def test_a_history_bundle_refuses_to_serve_with_the_ledger_off(simulated, tmp_path):

@@ -10,10 +10,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fraudgate import Gate, InvalidTransaction, Scorer
-from fraudgate.inputs import possible_times, values
-from fraudgate.ledger.decisions import find_decision
+from fraudgate.inputs import possible_times
+from fraudgate.times import iso
 from harness import run
 from histories import DAY, HOUR, NAMES, START, Memory, payment
+from ledger_sql import sql
 
 NOW = time.time() // HOUR * HOUR - START
 """On the scale of `payment`."""
@@ -108,13 +109,13 @@ def test_card_testing_shows_after_payments_in_the_wrong_time_zone_and_after_a_re
     def send(name, times):
         for at, moment in enumerate(times):
             gate.score(example | {"transaction_id": f"{name}{at}", "time": moment, "card": f"{name}{at}"})
-        features = find_decision(ledger, f"{name}{len(times) - 1}").features
+        features = ledger.lookup.decision(f"{name}{len(times) - 1}").features
         return features["merchant_count_1h"], features["merchant_distinct_card_1h"]
 
     send("before", [now - 900, now - 500, now - 100])
     send("wrong", [now + 8 * HOUR + 360 * at for at in range(3)])
     assert send("test", [now + at for at in range(30)]) == (32, 32)
-    ledger.connection.execute("DELETE FROM recipes")
+    sql(ledger).execute("DELETE FROM recipes")
     assert send("rebuilt", [now + 31]) == (33, 33)
 
 
@@ -130,7 +131,7 @@ def test_a_payment_at_an_impossible_time_is_refused_alone_in_a_batch_and_in_a_ba
     assert 'row 2: "time"' in run(
         "backfill", "past.csv", "--model", simulated / "bundle", cwd=tmp_path, fails=True, **store
     )
-    assert not gate.ledger.answers(["s", "t"])
+    assert not gate.ledger.payments.answers(["s", "t"])
 
 
 def test_a_bundle_that_was_trained_on_seconds_from_a_start_takes_such_times():
@@ -159,7 +160,7 @@ def test_an_impossible_report_time_is_refused_on_every_way_in(gate, ledger, exam
         ]
         reply = service.post("/feedback", json=labels)
         assert (reply.status_code, reply.json()["problems"][0]["field"]) == (422, "1.reported_at")
-    for moment in ("2062-01-01", values.iso(paid_at - 3 * DAY)):
+    for moment in ("2062-01-01", iso(paid_at - 3 * DAY)):
         Path("labels.csv").write_text(f"transaction_id,is_fraud,reported_at\ns,1,\nt,1,{moment}\n")
         assert 'row 2: "reported_at"' in run("labels", "labels.csv", cwd=tmp_path, fails=True, **store)
     pl.DataFrame([example | {"transaction_id": "u", "is_fraud": 1, "label_reported_at": "2062-01-01"}]).write_csv(
@@ -168,14 +169,14 @@ def test_an_impossible_report_time_is_refused_on_every_way_in(gate, ledger, exam
     assert "in the future" in run(
         "backfill", "past.csv", "--model", simulated / "bundle", cwd=tmp_path, fails=True, **store
     )
-    assert ledger.connection.value("SELECT COUNT(*) FROM labels") == 0
+    assert sql(ledger).value("SELECT COUNT(*) FROM labels") == 0
 
 
 def test_a_report_from_a_later_time_zone_does_not_outlast_its_correction(gate, ledger, example):
     gate.score(example | {"transaction_id": "t"})
     gate.feedback("t", is_fraud=True, reported_at=time.time() + 12 * HOUR)
     gate.feedback("t", is_fraud=False, reported_at=time.time())
-    assert find_decision(ledger, "t").label.is_fraud is False
+    assert ledger.lookup.decision("t").label.is_fraud is False
 
 
 def test_the_python_api_checks_a_label_as_the_route_does(gate, example):

@@ -8,9 +8,9 @@ import pytest
 import schemathesis
 
 from fraudgate import Scorer
-from fraudgate.ledger import recent
-from fraudgate.ledger.core import Entry
-from fraudgate.ledger.labels import Report, file_reports
+from fraudgate.inputs.labels import NewLabel
+from fraudgate.ledger import lookup
+from fraudgate.ledger.payments import Entry
 from harness import Service, eventually, run
 
 COSTS = {"C_FN": 100, "C_FP": 10, "C_REVIEW": 2}
@@ -94,14 +94,16 @@ def test_the_pages_hold_every_matching_payment_once_and_newest_first(busy, decis
 
 
 def test_a_rare_match_is_reached_in_bounded_steps(ledger, busy, monkeypatch):
-    monkeypatch.setattr(recent, "MOST_SEARCHED", 20)
+    monkeypatch.setattr(lookup, "MOST_SEARCHED", 20)
     reply = busy[0].post("/admin/trial", json=busy[1][0]).text
-    ledger.add([Entry(str(at), 1.0, None, float(at), "p", "{}", 0.5, 2 if at else 1, reply=reply) for at in range(50)])
-    file_reports(ledger, [Report("0", True)])
-    file_reports(ledger, [Report("0", False)])
-    pages = [recent.flagged_payments(ledger, decision="review")]
+    ledger.payments.add(
+        [Entry(str(at), 1.0, None, float(at), "p", "{}", 0.5, 2 if at else 1, reply=reply) for at in range(50)]
+    )
+    ledger.labels.load([NewLabel("0", True)])
+    ledger.labels.load([NewLabel("0", False)])
+    pages = [ledger.lookup.flagged(decision="review")]
     while pages[-1].older:
-        pages.append(recent.flagged_payments(ledger, decision="review", before=pages[-1].older))
+        pages.append(ledger.lookup.flagged(decision="review", before=pages[-1].older))
     assert [[(each.amount, each.is_fraud) for each in page.payments] for page in pages] == [[], [], [(0, False)]]
 
 

@@ -160,6 +160,29 @@ def test_each_route_needs_its_own_key_and_no_key_or_value_is_logged(serve, good)
     assert not [line for line in lines if "s3cret" in str(line) or "t-7731" in str(line) or "7731.25" in str(line)]
 
 
+def test_a_route_needs_the_admin_key_unless_it_has_been_opened(serve):
+    Path("sitecustomize.py").write_text(
+        "from fraudgate.http import routes\n"
+        "real = routes.add_admin_routes\n"
+        "def add(api, service):\n"
+        "    real(api, service)\n"
+        "    for path in ('/console/new', '/docs/new', '/new', '/score/new'):\n"
+        "        api.get(path, include_in_schema=False)(lambda: 'secret')\n"
+        "routes.add_admin_routes = add\n"
+    )
+    service = serve(PYTHONPATH=".", FRAUDGATE_API_KEYS="k", FRAUDGATE_ADMIN_KEYS="admin")
+    assert [service.get(path).status_code for path in ("/console/new", "/docs/new", "/new", "/score/new")] == [
+        404,
+        404,
+        401,
+        401,
+    ]
+    assert service.get("/new", headers={"Authorization": "Bearer admin"}).json() == "secret"
+    paths = service.get("/openapi.json").json()["paths"]
+    is_open = {path for path, methods in paths.items() if any("security" not in each for each in methods.values())}
+    assert is_open == {"/healthz", "/readyz", "/metrics"}
+
+
 def test_one_list_of_keys_closes_every_keyed_route(serve):
     assert serve(FRAUDGATE_API_KEYS="k").get("/decisions/x", headers={"Authorization": "Bearer k"}).status_code == 401
 
@@ -201,13 +224,13 @@ def test_every_scrape_counts_the_requests_of_all_workers(serve, good, ulb_exampl
 def test_a_model_that_fails_gives_an_error_and_a_count_and_spares_the_rest(serve, good):
     Path("sitecustomize.py").write_text(
         "from fraudgate import errors\n"
-        "from fraudgate.bundles import runtime as models\n"
-        "real = models.Graph.run\n"
+        "from fraudgate.bundles import runtime\n"
+        "real = runtime.Graph.run\n"
         "def run(self, output, matrix):\n"
         "    if (matrix == 7731).any():\n"
         "        raise errors.ModelError('failed')\n"
         "    return real(self, output, matrix)\n"
-        "models.Graph.run = run\n"
+        "runtime.Graph.run = run\n"
     )
     service = serve(PYTHONPATH=".")
     connections = [socket.create_connection(("127.0.0.1", service.port), timeout=10) for _ in range(9)]

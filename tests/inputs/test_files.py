@@ -13,7 +13,7 @@ from conftest import plain_payments
 from fraudgate import Scorer
 from fraudgate.errors import DataError
 from fraudgate.inputs.files import table
-from fraudgate.inputs.files.chargebacks import LabelColumns, read_reports
+from fraudgate.inputs.files.chargebacks import LabelColumns, read_label_file
 from fraudgate.inputs.files.records import read_all
 from fraudgate.inputs.files.table import Table
 from fraudgate.inputs.files.writer import guarded, unguarded
@@ -123,7 +123,7 @@ def test_what_cannot_be_read_with_certainty_is_refused_without_showing_a_card(co
 
 def chargebacks(content, **named):
     Path("chargebacks.csv").write_text(content)
-    return read_reports(Path("chargebacks.csv"), SchemaFile(label="is_fraud"), LabelColumns(**named))[0]
+    return read_label_file(Path("chargebacks.csv"), SchemaFile(label="is_fraud"), LabelColumns(**named))[0]
 
 
 def test_column_names_written_as_words_are_found():

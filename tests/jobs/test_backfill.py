@@ -8,9 +8,10 @@ import pytest
 from fraudgate import Gate, Scorer
 from fraudgate.bundles.bundle import Bundle
 from fraudgate.errors import DataError
-from fraudgate.jobs import backfill as loading
+from fraudgate.jobs.backfill import backfill
 from fraudgate.jobs.export import export
 from harness import run
+from ledger_sql import sql
 
 
 @pytest.fixture
@@ -22,13 +23,13 @@ def payments(simulated):
 def load(simulated, ledger):
     def load(frame, **options):
         frame.write_parquet("past.parquet")
-        return loading.backfill(ledger, Bundle.read(simulated / "bundle"), Path("past.parquet"), **options)
+        return backfill(ledger, Bundle.read(simulated / "bundle"), Path("past.parquet"), **options)
 
     return load
 
 
 def counts(ledger):
-    return ledger.connection.execute("SELECT (SELECT COUNT(*) FROM payments), (SELECT COUNT(*) FROM labels)")
+    return sql(ledger).execute("SELECT (SELECT COUNT(*) FROM payments), (SELECT COUNT(*) FROM labels)")
 
 
 def test_another_file_with_the_same_ids_is_refused_whole(payments, load, ledger, simulated, store, tmp_path):

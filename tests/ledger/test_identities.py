@@ -13,20 +13,18 @@ from fraudgate import Gate, InvalidTransaction, Scorer
 from fraudgate.errors import IdConflict, SettingsError
 from fraudgate.inputs import card_numbers, values
 from fraudgate.jobs.export import export
-from fraudgate.ledger.decisions import find_decision
-from fraudgate.ledger.erasure import erase
 from fraudgate.ledger.ids import IdCipher
-from fraudgate.ledger.recent import flagged_payments
 from harness import run
+from ledger_sql import database, sql
 
 # Numbers that the card schemes publish for tests.
 CARDS = ["4111111111111111", "5555555555554444", "378282246310005", "2223003122003222", "30569309025904"]
 
 
 def stored(ledger):
-    tables = [name for (name,) in ledger.connection.execute(ledger.database.tables_sql)]
+    tables = [name for (name,) in sql(ledger).execute(database(ledger).tables_sql)]
     files = subprocess.check_output(["cat", *Path().glob("fraudgate.db*")], input=b"").decode("latin-1")
-    return files + repr([ledger.connection.execute(f"SELECT * FROM {table}") for table in tables])
+    return files + repr([sql(ledger).execute(f"SELECT * FROM {table}") for table in tables])
 
 
 @pytest.mark.parametrize(
@@ -65,7 +63,7 @@ def test_a_new_bundle_keeps_such_entities_apart(simulated, ledger):
         ["1234-5-67", "1234-56-7", "10,000", "10", "10"],
     )
     gate.score_batch(example | {"transaction_id": at, "card": card} for at, card in enumerate(cards))
-    assert [find_decision(ledger, str(at)).features["card_count_1h"] for at in range(5)] == [0, 0, 0, 0, 1]
+    assert [ledger.lookup.decision(str(at)).features["card_count_1h"] for at in range(5)] == [0, 0, 0, 0, 1]
 
 
 @given(
@@ -123,14 +121,14 @@ def test_a_card_number_in_an_id_or_a_category_is_not_stored_and_is_erased(
         )
     gate.feedback(f"order-{card}", is_fraud=True)
     export(ledger, Path("out.csv"))
-    for text in (stored(ledger), Path("out.csv").read_text(), repr(flagged_payments(ledger))):
+    for text in (stored(ledger), Path("out.csv").read_text(), repr(ledger.lookup.flagged())):
         assert card not in text
         assert spaced not in text
 
     gate.feedback(pl.read_csv("out.csv")["transaction_id"][0], is_fraud=False)
-    assert [label.is_fraud for label in find_decision(ledger, f"order-{card}").label_history] == [True, False]
-    assert erase(ledger, "card", spaced).payments == 7
-    assert ledger.connection.execute("SELECT id FROM payments") == [("kept",)]
+    assert [label.is_fraud for label in ledger.lookup.decision(f"order-{card}").label_history] == [True, False]
+    assert ledger.deletion.erase("card", spaced).payments == 7
+    assert sql(ledger).execute("SELECT id FROM payments") == [("kept",)]
 
 
 def test_ordinary_numeric_ids_work_everywhere_though_some_pass_the_luhn_check(gate, ledger, example, store, tmp_path):
@@ -141,7 +139,7 @@ def test_ordinary_numeric_ids_work_everywhere_though_some_pass_the_luhn_check(ga
     assert gate.score_batch(example | {"transaction_id": each} for each in ids) == first
     Path("labels.csv").write_text("\n".join(["transaction_id", *ids]))
     assert "Recorded 40 labels" in run("labels", "labels.csv", cwd=tmp_path, **store)
-    assert [find_decision(ledger, each).transaction_id for each in ids] == ids
+    assert [ledger.lookup.decision(each).transaction_id for each in ids] == ids
     export(ledger, Path("out.parquet"))
     assert pl.read_parquet("out.parquet")["transaction_id"].to_list() == ids
 
@@ -155,7 +153,7 @@ def test_an_id_has_one_spelling_in_requests_files_and_lookups(gate, ledger, exam
     assert gate.score(example | {"transaction_id": in_file}) == first
     Path("labels.csv").write_text(f"transaction_id,is_fraud\n{in_file},1\n", encoding="utf-8")
     assert "Recorded 1 labels" in run("labels", "labels.csv", cwd=tmp_path, **store)
-    assert find_decision(ledger, posted).label.is_fraud
+    assert ledger.lookup.decision(posted).label.is_fraud
 
 
 @pytest.mark.parametrize("posted", ["   ", "null", "#N/A", "4.11E+15"])
@@ -196,15 +194,15 @@ def test_a_column_that_becomes_an_entity_brings_its_past_with_it(other_kinds, le
     after = Gate(Scorer.load(other_kinds / "entity"), ledger)
     before.score(example | {"transaction_id": "from a replica that is behind"})
     after.score(example | {"transaction_id": "new"})
-    assert find_decision(ledger, "new").features["merchant_count_30d"] == 6
+    assert ledger.lookup.decision("new").features["merchant_count_30d"] == 6
 
     export(ledger, Path("out.parquet"))
     merchants = pl.read_parquet("out.parquet")["merchant"]
     assert (sorted(merchants.unique_counts()), all(map(values.is_hash, merchants))) == ([1, 7], True)
-    assert erase(ledger, "merchant", str(merchant)).payments == 7
+    assert ledger.deletion.erase("merchant", str(merchant)).payments == 7
     after.score(example | {"transaction_id": "again"})
-    assert find_decision(ledger, "again").features["merchant_count_30d"] == 0
-    assert json.loads(ledger.answers(["other"])["other"][1])["transaction_id"] == "other"
+    assert ledger.lookup.decision("again").features["merchant_count_30d"] == 0
+    assert json.loads(ledger.payments.answers(["other"])["other"][1])["transaction_id"] == "other"
 
 
 def test_history_that_cannot_be_had_from_hashes_is_refused(other_kinds, ledger):

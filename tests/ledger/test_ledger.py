@@ -17,17 +17,17 @@ from conftest import plain_payments
 from fraudgate import Costs, Gate, InvalidTransaction, Scorer
 from fraudgate.errors import IdConflict, LedgerError, SettingsError, UnknownId
 from fraudgate.gate import Tally
-from fraudgate.http.feedback import label_each, read_labels
+from fraudgate.http.feedback import label_each
 from fraudgate.http.problems import reply_to
+from fraudgate.inputs.labels import NewLabel, read_labels
 from fraudgate.jobs.export import export
 from fraudgate.ledger import Ledger, migrations
-from fraudgate.ledger import pruning as upkeep
-from fraudgate.ledger.backends import sqlite_ids as id_index
+from fraudgate.ledger.backends import sqlite_ids
 from fraudgate.ledger.backends.base import BadStatement
-from fraudgate.ledger.decisions import find_decision
 from fraudgate.ledger.hashing import Hasher
-from fraudgate.ledger.labels import Report, file_reports
+from fraudgate.ledger.payments import Entry
 from harness import run
+from ledger_sql import database, sql
 
 GOOD = {"a": 0.1, "b": 0.2, "noise": 0.0, "Amount": 20.0}
 BAD = GOOD | {"a": 4.0, "b": -3.0}
@@ -40,7 +40,7 @@ def gate(plain, ledger):
 
 
 def rows_in(ledger, table="payments"):
-    return ledger.connection.value(f"SELECT COUNT(*) FROM {table}")
+    return sql(ledger).value(f"SELECT COUNT(*) FROM {table}")
 
 
 def reopen(store, **changes):
@@ -49,7 +49,7 @@ def reopen(store, **changes):
 
 def test_a_decision_keeps_all_that_explains_it(gate, ledger):
     result = gate.score(BAD | {"transaction_id": "t", "holder": "unknown fields are dropped"})
-    kept = find_decision(ledger, "t")
+    kept = ledger.lookup.decision("t")
     assert (kept.fraud_probability, kept.reason_codes, kept.label) == (
         result.fraud_probability,
         result.reason_codes,
@@ -130,19 +130,24 @@ def test_racing_workers_record_each_id_once_and_agree(request, store, ledger, hi
     assert all(each == answers[0] for each in answers)
     assert rows_in(ledger) == 60
     if history:
-        assert sorted(find_decision(ledger, str(each)).features["card_count_1h"] for each in range(60)) == list(
+        assert sorted(ledger.lookup.decision(str(each)).features["card_count_1h"] for each in range(60)) == list(
             range(60)
         )
 
 
 def test_the_latest_report_wins_and_corrections_keep_their_history(gate, ledger):
     gate.score(GOOD | {"transaction_id": "t"})
-    reports = [Report("t", True, 1.2e9), Report("t", False, 1.3e9), Report("t", True, 1.1e9), Report("other", True)]
-    assert file_reports(ledger, reports) == (3, 0, ["other"])
-    assert file_reports(ledger, reports[:3]) == (0, 3, [])
-    assert find_decision(ledger, "t").label.is_fraud is False
+    reports = [
+        NewLabel("t", True, 1.2e9),
+        NewLabel("t", False, 1.3e9),
+        NewLabel("t", True, 1.1e9),
+        NewLabel("other", True),
+    ]
+    assert ledger.labels.load(reports) == (3, 0, ["other"])
+    assert ledger.labels.load(reports[:3]) == (0, 3, [])
+    assert ledger.lookup.decision("t").label.is_fraud is False
     gate.feedback("t", is_fraud=True)
-    kept = find_decision(ledger, "t")
+    kept = ledger.lookup.decision("t")
     assert (kept.label.is_fraud, [label.is_fraud for label in kept.label_history]) == (True, [True, False, True, True])
     with pytest.raises(UnknownId):
         gate.feedback("other", is_fraud=True)
@@ -171,7 +176,7 @@ def test_labels_that_arrive_together_each_get_their_own_answer(gate, ledger):
     assert [tuple(json.loads(each).values()) if isinstance(each, bytes) else type(each) for each in outcomes] == [
         (1, 0), UnknownId, (0, 1), (2, 0), UnknownId,
     ]  # fmt: skip
-    assert [label.is_fraud for label in find_decision(ledger, "a").label_history] == [True, False]
+    assert [label.is_fraud for label in ledger.lookup.decision("a").label_history] == [True, False]
 
 
 def test_labels_imports_a_chargeback_file_and_lists_what_it_cannot_match(gate, ledger, store, tmp_path):
@@ -180,7 +185,7 @@ def test_labels_imports_a_chargeback_file_and_lists_what_it_cannot_match(gate, l
     said = run("labels", "chargebacks.csv", cwd=tmp_path, **store)
     assert "Recorded 3 labels" in said
     assert "unmatched: lost" in said
-    assert [find_decision(ledger, each).label.is_fraud for each in ("007", "=x", "c")] == [True, True, False]
+    assert [ledger.lookup.decision(each).label.is_fraud for each in ("007", "=x", "c")] == [True, True, False]
     Path("unclear.csv").write_text("transaction_id,outcome\nc,won\n")
     assert "--all-fraud" in run("labels", "unclear.csv", cwd=tmp_path, fails=True, **store)
 
@@ -204,10 +209,9 @@ def test_an_export_is_ready_for_train_and_its_hashes_are_not_hashed_again(simula
     gate = Gate(Scorer.load(simulated / "bundle", cold_start=True), ledger)
     results = [result for part in frame.iter_slices(10_000) for result in gate.score_batch(part.to_dicts())]
     approved = [result.transaction_id for result in results if result.decision == "approve"]
-    file_reports(
-        ledger,
+    ledger.labels.load(
         [
-            Report(each, True)
+            NewLabel(each, True)
             for each in frame.filter(pl.col("transaction_id").is_in(approved), is_fraud=1)["transaction_id"]
         ],
     )
@@ -230,10 +234,10 @@ def test_an_export_is_ready_for_train_and_its_hashes_are_not_hashed_again(simula
 
 
 def everything_stored(ledger):
-    tables = [name for (name,) in ledger.connection.execute(ledger.database.tables_sql)]
+    tables = [name for (name,) in sql(ledger).execute(database(ledger).tables_sql)]
     # In another process, since closing one of these files here would drop SQLite's locks on it.
     files = subprocess.check_output(["cat", *Path().glob("fraudgate.db*")], input=b"")
-    return files + repr([ledger.connection.execute(f"SELECT * FROM {table}") for table in tables]).encode()
+    return files + repr([sql(ledger).execute(f"SELECT * FROM {table}") for table in tables]).encode()
 
 
 def test_cards_are_stored_only_as_hashes_and_erase_removes_even_those(simulated, store, ledger, tmp_path):
@@ -242,7 +246,7 @@ def test_cards_are_stored_only_as_hashes_and_erase_removes_even_those(simulated,
     for number, spelt in enumerate([card, int(card), card + ".0", "4000000000000000002"]):
         gate.score(example | {"transaction_id": number, "card": spelt})
         gate.feedback(str(number), is_fraud=True)
-    assert [find_decision(ledger, each).features["card_count_1h"] for each in "0123"] == [0, 1, 2, 0]
+    assert [ledger.lookup.decision(each).features["card_count_1h"] for each in "0123"] == [0, 1, 2, 0]
     token = ledger.hasher.entity(card).encode()
     assert token in everything_stored(ledger)
     assert card.encode() not in everything_stored(ledger)
@@ -251,7 +255,7 @@ def test_cards_are_stored_only_as_hashes_and_erase_removes_even_those(simulated,
     assert token not in everything_stored(ledger)
     assert (rows_in(ledger), rows_in(ledger, "labels")) == (1, 1)
     gate.score(example | {"transaction_id": "0", "card": card})
-    features = find_decision(ledger, "0").features
+    features = ledger.lookup.decision("0").features
     assert (features["card_count_30d"], features["card_new_merchant"]) == (0, 1)
 
 
@@ -263,10 +267,10 @@ def test_prune_keeps_what_history_needs(simulated, ledger):
     gate.feedback("300", is_fraud=True, reported_at=now - 5 * DAY)
     gate.feedback("200", is_fraud=True, reported_at=now - 190 * DAY)
     states = rows_in(ledger, "history")
-    assert upkeep.prune(ledger, before=now - 30 * DAY, dry_run=True) == (1, 2)
+    assert ledger.deletion.prune(before=now - 30 * DAY, dry_run=True) == (1, 2)
     assert rows_in(ledger) == 7
-    assert upkeep.prune(ledger, before=now - 30 * DAY) == (1, 2)
-    assert set(ledger.answers(list(map(str, ages)))) == set(map(str, ages)) - {"200"}
+    assert ledger.deletion.prune(before=now - 30 * DAY) == (1, 2)
+    assert set(ledger.payments.answers(list(map(str, ages)))) == set(map(str, ages)) - {"200"}
     assert rows_in(ledger, "labels") == 1
     assert rows_in(ledger, "history") < states
 
@@ -275,13 +279,13 @@ def test_prune_needs_an_age_and_removes_only_what_is_older(gate, ledger, store, 
     gate.score(GOOD)
     assert "--older-than" in run("prune", cwd=tmp_path, fails=True, **store)
     assert "Removed 0" in run("prune", "--older-than", "1d", cwd=tmp_path, **store)
-    assert upkeep.prune(ledger, before=time.time()) == (1, 0)
+    assert ledger.deletion.prune(before=time.time()) == (1, 0)
 
 
 def test_a_newer_format_and_another_key_are_refused(store, ledger):
     with pytest.raises(LedgerError, match="another hash key"):
         reopen(store, hash_key="not its key")
-    ledger.connection.execute("UPDATE meta SET value = '99' WHERE name = 'format'")
+    sql(ledger).execute("UPDATE meta SET value = '99' WHERE name = 'format'")
     with pytest.raises(LedgerError, match="format 99"):
         reopen(store)
 
@@ -295,7 +299,7 @@ def test_a_migration_keeps_the_data_and_a_failed_one_changes_nothing(gate, store
     monkeypatch.setattr(migrations, "MIGRATIONS", [*released, step])
     for _ in range(2):
         with reopen(store) as ledger:
-            assert migrations.format_of(ledger.database) == len(released) + 1
+            assert migrations.format_of(database(ledger)) == len(released) + 1
             assert Gate(gate.scorer, ledger).score(BAD | {"transaction_id": "t"}) == first
 
 
@@ -305,14 +309,16 @@ def test_a_migration_runs_its_statements_whatever_they_contain(store, ledger, mo
     steps += [migrations.Only(each, f"INSERT INTO meta VALUES ('only', '{each}')") for each in ("sqlite", "postgres")]
     monkeypatch.setattr(migrations, "MIGRATIONS", [*migrations.MIGRATIONS, steps])
     reopen(store).close()
-    found = dict(ledger.connection.execute("SELECT name, value FROM meta"))
-    assert (texts | {"only": ledger.database.dialect}).items() <= found.items()
+    found = dict(sql(ledger).execute("SELECT name, value FROM meta"))
+    assert (texts | {"only": database(ledger).dialect}).items() <= found.items()
 
 
-@pytest.mark.parametrize("sql", ["NOT SQL", "SELECT nothing FROM payments", "INSERT INTO meta VALUES ('format', '')"])
-def test_a_faulty_statement_is_no_outage_and_gets_a_500(ledger, sql):
+@pytest.mark.parametrize(
+    "statement", ["NOT SQL", "SELECT nothing FROM payments", "INSERT INTO meta VALUES ('format', '')"]
+)
+def test_a_faulty_statement_is_no_outage_and_gets_a_500(ledger, statement):
     with pytest.raises(BadStatement) as fault:
-        ledger.connection.execute(sql)
+        sql(ledger).execute(statement)
     assert reply_to(fault.value)[:2] == (500, "internal")
     assert rows_in(ledger) == 0
 
@@ -326,46 +332,46 @@ def test_sqlite_files_are_private_and_a_lost_key_is_not_replaced(tmp_path):
 
 
 def test_sqlite_finds_every_id_before_during_and_after_indexing(plain, monkeypatch):
-    monkeypatch.setattr(id_index, "LONGEST_TAIL", 50)
-    monkeypatch.setattr(id_index, "_ROWS_PER_SLICE", 20)
-    monkeypatch.setattr(id_index, "_ROWS_PER_READ", 15)
-    monkeypatch.setattr(id_index, "crc32", lambda text: sum(text) % 7)  # Most ids now collide.
+    monkeypatch.setattr(sqlite_ids, "LONGEST_TAIL", 50)
+    monkeypatch.setattr(sqlite_ids, "_ROWS_PER_SLICE", 20)
+    monkeypatch.setattr(sqlite_ids, "_ROWS_PER_READ", 15)
+    monkeypatch.setattr(sqlite_ids, "crc32", lambda text: sum(text) % 7)  # Most ids now collide.
     with Ledger("fraudgate.db") as ledger, Ledger("fraudgate.db") as other:
         gate, sent = Gate(Scorer.load(plain / "bundle"), ledger), []
 
         def add_and_check():
             sent.extend([f'id "{len(sent) + number}"' for number in range(30)])
             gate.score_batch(GOOD | {"transaction_id": each} for each in sent)
-            assert set(other.answers([*sent, "absent"])) == set(sent)
+            assert set(other.payments.answers([*sent, "absent"])) == set(sent)
             assert rows_in(ledger) == len(sent)
 
         add_and_check()
         add_and_check()
-        for _ in zip(range(12), id_index.IdIndex(other.connection).merge(50), strict=False):
+        for _ in zip(range(12), sqlite_ids.IdIndex(sql(other)).merge(50), strict=False):
             add_and_check()
         assert rows_in(ledger, "payment_ids") > 100
         with Ledger("fraudgate.db") as fresh:
-            assert set(fresh.answers(sent)) == set(sent)
-        upkeep.prune(ledger, before=time.time())
-        assert (rows_in(ledger, "payment_ids"), other.answers(sent)) == (0, {})
+            assert set(fresh.payments.answers(sent)) == set(sent)
+        ledger.deletion.prune(before=time.time())
+        assert (rows_in(ledger, "payment_ids"), other.payments.answers(sent)) == (0, {})
 
 
 def test_ids_that_reuse_the_numbers_of_a_rolled_back_transaction_are_found(gate, ledger, store):
-    entry = ("lost", 1.0, None, None, "policy", b"", None, None, None, None, None)
-    with pytest.raises(KeyError), ledger.connection.transaction():
-        ledger.add([entry])
-        raise KeyError(ledger.answers(["lost"]))
+    entry = Entry("lost", 1.0, None, None, "policy", b"", None, None, None, None, None)
+    with pytest.raises(KeyError), sql(ledger).transaction():
+        ledger.payments.add([entry])
+        raise KeyError(ledger.payments.answers(["lost"]))
     with reopen(store) as other:
         Gate(gate.scorer, other).score(GOOD | {"transaction_id": "kept"})
-    assert set(ledger.answers(["lost", "kept"])) == {"kept"}
+    assert set(ledger.payments.answers(["lost", "kept"])) == {"kept"}
 
 
 def test_whatif_counts_what_the_service_would_then_do(plain, gate, ledger, store, tmp_path):
     frame = plain_payments(2000, seed=3).with_columns(transaction_id=pl.int_range(2000))
     gate.score_batch(frame.drop("Class").to_dicts())
     assert "estimated labels" in run("whatif", "--c-fn", 100, cwd=tmp_path, **store)
-    file_reports(
-        ledger, [Report(str(each), bool(label)) for each, label in frame.select("transaction_id", "Class").rows()]
+    ledger.labels.load(
+        [NewLabel(str(each), bool(label)) for each, label in frame.select("transaction_id", "Class").rows()]
     )
     frame.write_csv("labelled.csv")
     said = run("whatif", "--max-decline-rate", "1%", cwd=tmp_path, **store)
@@ -395,12 +401,12 @@ def test_postgresql_needs_a_hash_key(postgres):
 
 def test_importing_a_file_again_does_not_undo_a_correction(gate, ledger):
     gate.score(GOOD | {"transaction_id": 7})
-    file_reports(ledger, [Report("7", True)])
+    ledger.labels.load([NewLabel("7", True)])
     gate.feedback(7, is_fraud=False)
-    assert file_reports(ledger, [Report("7", True)]) == (0, 1, [])
-    assert find_decision(ledger, "7").label.is_fraud is False
+    assert ledger.labels.load([NewLabel("7", True)]) == (0, 1, [])
+    assert ledger.lookup.decision("7").label.is_fraud is False
     gate.feedback(7, is_fraud=True)
-    assert find_decision(ledger, "7").label.is_fraud is True
+    assert ledger.lookup.decision("7").label.is_fraud is True
 
 
 @pytest.mark.parametrize("dated", [False, True])
@@ -410,9 +416,9 @@ def test_a_late_chargeback_counts_from_its_arrival_and_survives_prune(simulated,
     gate.score(example | {"transaction_id": "old", "time": now - 120 * DAY, "amount": 77.5})
     gate.score_batch(example | {"transaction_id": each, "time": now, "card": "other"} for each in range(5))
     gate.feedback("old", is_fraud=True, reported_at=now - DAY if dated else None)
-    upkeep.prune(ledger, before=now - 100 * DAY)
+    ledger.deletion.prune(before=now - 100 * DAY)
     gate.score(example | {"transaction_id": "new", "time": now})
-    features = find_decision(ledger, "new").features
+    features = ledger.lookup.decision("new").features
     assert (features["card_frauds_30d"], features["card_last_fraud_amount"]) == (1, 77.5)
 
 

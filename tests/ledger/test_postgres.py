@@ -9,6 +9,7 @@ from fraudgate import Gate, Scorer
 from fraudgate.errors import LedgerError
 from fraudgate.ledger import Ledger
 from harness import PostgreSQL, eventually, free_port, run
+from ledger_sql import sql
 
 OTHERS = "FROM pg_stat_activity WHERE datname = current_database() AND application_name = 'fraudgate'"
 
@@ -80,7 +81,7 @@ def test_a_sql_ascii_database_holds_any_text(postgres, good):
     for _ in range(2):
         with Ledger(store["FRAUDGATE_LEDGER"], hash_key="key") as ledger:
             answers.append(Gate(Scorer.load(), ledger).score(good | {"transaction_id": "é支払い"}))
-            assert ledger.connection.execute("SELECT id FROM payments") == [("é支払い",)]
+            assert sql(ledger).execute("SELECT id FROM payments") == [("é支払い",)]
     assert answers[0] == answers[1]
 
 
@@ -96,7 +97,7 @@ def test_the_statements_that_erase_advises_remove_the_last_bytes(simulated, post
         gate = Gate(Scorer.load(simulated / "bundle", cold_start=True), ledger)
         example = gate.scorer.bundle.manifest.examples["legitimate"]
         gate.score_batch(example | {"transaction_id": each, "card": f"c{each % 3}"} for each in range(300))
-        ledger.connection.finish_loading()
+        sql(ledger).optimise()
         erased, kept = (ledger.hasher.entity(card).encode() for card in ("c0", "c1"))
     folder = postgres.psql(store, "SELECT oid FROM pg_database WHERE datname = current_database()").strip()
 

@@ -2,6 +2,7 @@
 
 import fcntl
 import logging
+import multiprocessing
 import os
 import shutil
 import sqlite3
@@ -9,14 +10,15 @@ import subprocess
 import sys
 from pathlib import Path
 
+import psutil
 import pytest
 
 from fraudgate.errors import LedgerError
 from fraudgate.ledger import Ledger
-from fraudgate.ledger.backends import sqlite
-from fraudgate.ledger.backends import sqlite_ids as id_index
-from fraudgate.ledger.core import Entry
+from fraudgate.ledger.backends import sqlite, sqlite_ids
+from fraudgate.ledger.payments import Entry
 from harness import eventually, run
+from ledger_sql import sql
 
 VERSION = sqlite3.sqlite_version_info
 HAS_WAL_RESET_BUG = VERSION < (3, 51, 3) and not ((3, 44, 6) <= VERSION < (3, 45) or (3, 50, 7) <= VERSION < (3, 51))
@@ -49,7 +51,7 @@ def score(service, good, given):
 
 def recorded(path):
     with Ledger(path, hash_key=Path("fraudgate.db.key").read_text().strip()) as ledger:
-        return {each for (each,) in ledger.connection.execute("SELECT id FROM payments")}
+        return {each for (each,) in sql(ledger).execute("SELECT id FROM payments")}
 
 
 BACK_UP = (
@@ -82,7 +84,7 @@ def test_nothing_is_acknowledged_once_the_ledger_is_gone(serve, good, accident):
 def test_a_backup_copied_over_a_larger_ledger_is_noticed(serve, good):
     with Ledger("fraudgate.db") as ledger:
         subprocess.run(BACK_UP, shell=True, check=True)
-        ledger.add([Entry(str(each), 1.0, None, None, "policy", bytes(1000)) for each in range(1000)])
+        ledger.payments.add([Entry(str(each), 1.0, None, None, "policy", bytes(1000)) for each in range(1000)])
     service = serve()
     assert score(service, good, "before") == 200
     subprocess.run(["cp", "copy", "fraudgate.db"], check=True)
@@ -156,8 +158,8 @@ def test_a_stopped_service_leaves_everything_in_the_one_file(serve, good):
 
 def test_a_vacuum_beside_the_service_is_no_accident(serve, good):
     with Ledger("fraudgate.db") as ledger:
-        ledger.add([Entry(str(each), 1.0, None, None, "policy", bytes(1000)) for each in range(1000)])
-        ledger.connection.execute("DELETE FROM payments")
+        ledger.payments.add([Entry(str(each), 1.0, None, None, "policy", bytes(1000)) for each in range(1000)])
+        sql(ledger).execute("DELETE FROM payments")
     service, size = serve(), Path("fraudgate.db").stat().st_size
     assert score(service, good, "before") == 200
     script = "import sqlite3; sqlite3.connect('fraudgate.db').executescript('VACUUM; PRAGMA wal_checkpoint(FULL)')"
@@ -175,6 +177,19 @@ def test_the_log_names_the_process_that_holds_up_the_others(serve, good):
     eventually(lambda: score(service, good, "after") == 200)
 
 
+def test_a_forked_child_inherits_no_connection(tmp_path):
+    def child():
+        inherited = [file for file in psutil.Process().open_files() if "fraudgate.db" in file.path]
+        ledger.payments.add([Entry("child", 1.0, None, None, "policy", b"")])
+        os._exit(len(inherited))
+
+    with Ledger("fraudgate.db") as ledger:
+        process = multiprocessing.get_context("fork").Process(target=child)
+        process.start()
+        process.join()
+        assert (process.exitcode, set(ledger.payments.answers(["child"]))) == (0, {"child"})
+
+
 def test_an_old_sqlite_is_refused_before_a_file_is_made(monkeypatch, tmp_path):
     monkeypatch.setattr(sqlite3, "sqlite_version_info", (3, 22, 0))
     with pytest.raises(LedgerError, match=r"SQLite 3\.31 or later"):
@@ -185,9 +200,9 @@ def test_an_old_sqlite_is_refused_before_a_file_is_made(monkeypatch, tmp_path):
 def test_a_failure_of_background_indexing_is_logged(monkeypatch, caplog):
     monkeypatch.setattr(sqlite, "_PAGES_PER_CHECKPOINT", 10)
     monkeypatch.setattr(sqlite, "LONGEST_TAIL", 1)
-    monkeypatch.setattr(id_index, "LONGEST_TAIL", 1)
-    monkeypatch.setattr(id_index, "_ADD", "NOT SQL")
+    monkeypatch.setattr(sqlite_ids, "LONGEST_TAIL", 1)
+    monkeypatch.setattr(sqlite_ids, "_ADD", "NOT SQL")
     with caplog.at_level(logging.ERROR), Ledger("fraudgate.db") as ledger:
         for number in range(20):
-            ledger.add([Entry(str(number), 1.0, None, None, "policy", b"")])
+            ledger.payments.add([Entry(str(number), 1.0, None, None, "policy", b"")])
     assert {record.facts["event"] for record in caplog.records} == {"upkeep_failed"}

@@ -17,7 +17,7 @@ from ctypes import CFUNCTYPE, POINTER, c_char_p, c_int, c_int64, c_void_p
 
 from fraudgate.ledger import Ledger
 from fraudgate.ledger.backends import sqlite
-from fraudgate.ledger.core import Entry
+from fraudgate.ledger.payments import Entry
 
 OPEN = CFUNCTYPE(c_int, c_void_p, c_void_p, c_void_p, c_int, c_void_p)
 SHM_LOCK = CFUNCTYPE(c_int, c_void_p, c_int, c_int, c_int)
@@ -29,7 +29,7 @@ MAIN_DATABASE, CHECKPOINT_LOCK, TAKE_EXCLUSIVE = 0x100, 1, 2 | 8
 
 def add(ledger, count):
     for _ in range(count):
-        ledger.add([Entry(os.urandom(8).hex(), 1.0, None, None, "policy", os.urandom(3000))])
+        ledger.payments.add([Entry(os.urandom(8).hex(), 1.0, None, None, "policy", os.urandom(3000))])
 
 
 def hook(after_header):
@@ -93,7 +93,7 @@ def force(checkpoint):
     sqlite._Connection._checkpoint = amid_traffic
     kept = hook(after_header)
     try:
-        ledger.connection._tidy(shortest_tail=0)
+        ledger._tables.database.connection._maintain(shortest_tail=0)
         write_elsewhere(100)
         database = sqlite3.connect("fraudgate.db")
         database.execute("PRAGMA wal_checkpoint(TRUNCATE)")

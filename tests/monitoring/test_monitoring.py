@@ -9,12 +9,12 @@ from fraudgate import Costs, Scorer
 from fraudgate.bundles.bundle import Bundle
 from fraudgate.bundles.store import Store
 from fraudgate.ledger import Ledger
-from fraudgate.ledger.pruning import prune
-from fraudgate.monitoring import Board, Figures
+from fraudgate.monitoring import Figures, SharedFigures
 from fraudgate.monitoring.monitor import Monitor
 from fraudgate.monitoring.shadow import ROWS_PER_STEP
 from fraudgate.settings import Settings
 from harness import eventually
+from ledger_sql import sql
 
 
 @pytest.fixture
@@ -40,14 +40,14 @@ def watching():
     """Start a monitor, and get a function that has it measure and returns its figures."""
 
     def start(bundle, **settings):
-        board = Board()
+        shared_figures = SharedFigures()
         monitor = running.enter_context(
-            closing(Monitor(Settings(FRAUDGATE_MONITOR_SECONDS=1e-9, **settings), bundle, board))
+            closing(Monitor(Settings(FRAUDGATE_MONITOR_SECONDS=1e-9, **settings), bundle, shared_figures))
         )
 
         def measure():
             monitor.tick()
-            return board.latest()
+            return shared_figures.latest()
 
         return measure
 
@@ -100,11 +100,11 @@ def test_the_shadow_is_recorded_and_priced_and_adds_no_payment(watching, ledger,
     theirs, ours, shadow = flagged(expected), flagged(results), measure().shadow
     assert (shadow.scored, shadow.stricter, shadow.milder) == (800, (theirs & ~ours).sum(), (ours & ~theirs).sum())
     assert (shadow.labelled, shadow.cost) == (800, 10 * (frauds & ~theirs).sum() + (~frauds & theirs).sum())
-    recorded = ledger.connection.execute("SELECT id, s.probability FROM shadow_scores s JOIN payments ON seq = payment")
+    recorded = sql(ledger).execute("SELECT id, s.probability FROM shadow_scores s JOIN payments ON seq = payment")
     assert dict(recorded) == pytest.approx({result.transaction_id: result.fraud_probability for result in expected})
-    assert ledger.connection.value("SELECT COUNT(*) FROM payments") == 800
-    prune(ledger, before=time.time() + 1)
-    assert ledger.connection.value("SELECT COUNT(*) FROM shadow_scores") == 0
+    assert sql(ledger).value("SELECT COUNT(*) FROM payments") == 800
+    ledger.deletion.prune(before=time.time() + 1)
+    assert sql(ledger).value("SELECT COUNT(*) FROM shadow_scores") == 0
 
 
 def test_a_shadow_that_falls_behind_skips_its_backlog(watching, sqlite, bundle, rival, tmp_path):
@@ -148,12 +148,12 @@ def test_a_shadow_that_needs_other_inputs_says_so_and_drift_goes_on(watching, sq
 
 
 def test_a_half_written_post_is_never_read():
-    board = Board()
-    board.post(Figures(measured_at=1.0))
-    assert board.latest().measured_at == 1
-    board.post(Figures(measured_at=2.0))
-    board._memory[12] ^= 1
-    assert board.latest().measured_at == 1
+    shared_figures = SharedFigures()
+    shared_figures.post(Figures(measured_at=1.0))
+    assert shared_figures.latest().measured_at == 1
+    shared_figures.post(Figures(measured_at=2.0))
+    shared_figures._memory[12] ^= 1
+    assert shared_figures.latest().measured_at == 1
 
 
 def test_no_fate_of_the_shadow_changes_a_reply(serve, plain, bundle, rival, tmp_path):

@@ -14,6 +14,7 @@ import psutil
 import pytest
 
 from harness import PostgreSQL, eventually, free_port
+from ledger_sql import sql
 from traffic import Traffic
 
 PATIENT = {"FRAUDGATE_DEADLINE_MS": 30_000}
@@ -136,9 +137,9 @@ def test_every_acknowledged_decision_survives_kill_9(serve, store, ledger, good)
             service.kill()
         acknowledged |= traffic.acknowledged
     assert {
-        given: json.loads(reply) for given, (_, reply) in ledger.answers(list(acknowledged)).items()
+        given: json.loads(reply) for given, (_, reply) in ledger.payments.answers(list(acknowledged)).items()
     } == acknowledged
-    assert ledger.connection.value("SELECT COUNT(*) - COUNT(DISTINCT id) FROM payments") == 0
+    assert sql(ledger).value("SELECT COUNT(*) - COUNT(DISTINCT id) FROM payments") == 0
 
 
 def unready_then_recovers(service, good, recover):

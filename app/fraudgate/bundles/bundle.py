@@ -11,9 +11,10 @@ from typing import Self
 from pydantic import ValidationError
 
 from fraudgate.bundles.manifest import ANOMALY_MODEL, FORMAT, Manifest
+from fraudgate.documents import explain
 from fraudgate.errors import BundleError
 from fraudgate.features.encoder import features_of
-from fraudgate.inputs.schema import Schema, explain
+from fraudgate.inputs.schema import Schema
 
 MANIFEST = "manifest.json"
 POINTER = "current"
@@ -107,8 +108,11 @@ def _read_manifest(path: Path) -> tuple[Manifest, bytes]:
         manifest = Manifest.model_validate(document)
     except ValidationError as error:
         raise BundleError(f"{path} is damaged: {explain(error)}. {_MEND}") from None
-    expected = [feature.name for feature in features_of(manifest.input_schema)]
-    if [feature.name for feature in manifest.features] != expected:
+    names = manifest.feature_names
+    known = [feature.name for feature in features_of(manifest.input_schema, names)]
+    if names != known:
+        if manifest.input_schema.entities and (unknown := [name for name in names if name not in known]):
+            raise BundleError(f"{path} needs the feature {unknown[0]}, which this release lacks. Upgrade fraudgate.")
         raise BundleError(f"{path} is damaged: its features do not follow from its schema. {_MEND}")
     if ANOMALY_MODEL not in manifest.models:
         raise BundleError(f"{path} is damaged: it lists no {ANOMALY_MODEL} model. {_MEND}")

@@ -4,11 +4,12 @@ import math
 from typing import Any, Self
 
 import numpy as np
-from pydantic import ConfigDict, Field
+from pydantic import Field
 
 from fraudgate.arrays import Floats, Matrix
+from fraudgate.documents import Document
 from fraudgate.features.encoder import CategoryTable, Encoder
-from fraudgate.inputs.schema import Frozen, Schema
+from fraudgate.inputs.schema import Schema
 
 FORMAT = 2
 ANOMALY_MODEL = "gaussian"
@@ -16,7 +17,7 @@ ANOMALY_MODEL = "gaussian"
 QUANTILE_LEVELS = (0.001, 0.01, 0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99, 0.999)
 
 
-class Distribution(Frozen):
+class Distribution(Document):
     """The shares of training rows in the bins (-inf, edges[0]], ... (edges[-1], inf), and then missing."""
 
     edges: list[float]
@@ -28,7 +29,7 @@ class Distribution(Frozen):
         return cls(edges=edges, shares=(np.bincount(bins, minlength=len(edges) + 2) / len(values)).tolist())
 
 
-class FeatureReference(Frozen):
+class FeatureReference(Document):
     name: str
     quantiles: list[float]
     """Of legitimate training rows, at QUANTILE_LEVELS. The median is the feature's typical value."""
@@ -44,7 +45,7 @@ class FeatureReference(Frozen):
         return math.nan if self.distribution.shares[-1] else self.typical
 
 
-class ModelEntry(Frozen):
+class ModelEntry(Document):
     """`<name>.onnx` maps `features` to a raw `score`, calibrated `log_odds` and a `probability`."""
 
     members: tuple[str, ...] = ()
@@ -62,7 +63,7 @@ class ModelEntry(Frozen):
     """What it must answer for the manifest's `known_inputs`."""
 
 
-class Provenance(Frozen):
+class Provenance(Document):
     rows: int
     frauds: int
     seed: int
@@ -73,9 +74,7 @@ class Provenance(Frozen):
     """The smallest hashes of the training rows, to tell when other data overlaps them."""
 
 
-class Manifest(Frozen):
-    model_config = ConfigDict(serialize_by_alias=True, validate_by_name=True)
-
+class Manifest(Document):
     format: int
     input_schema: Schema = Field(alias="schema")
     categories: dict[str, CategoryTable]
@@ -91,5 +90,10 @@ class Manifest(Frozen):
     training: Provenance
     checksums: dict[str, str]
 
+    @property
+    def feature_names(self) -> list[str]:
+        return [feature.name for feature in self.features]
+
     def encoder(self) -> Encoder:
-        return Encoder(self.input_schema, self.categories, [feature.stand_in for feature in self.features])
+        stand_ins = [feature.stand_in for feature in self.features]
+        return Encoder(self.input_schema, self.categories, stand_ins, self.feature_names)

@@ -21,7 +21,7 @@ import msgspec
 from fraudgate.atomic import replacing
 from fraudgate.bundles.bundle import MANIFEST, POINTER, Bundle, pointed_at
 from fraudgate.errors import FraudgateError
-from fraudgate.inputs import values
+from fraudgate.times import iso
 
 CHALLENGER = "challenger"
 _BUNDLES = "bundles"
@@ -128,9 +128,12 @@ class Store:
             yield
 
     def _move(self, action: Literal["promote", "rollback"], version: str, evidence: dict[str, float] | None) -> Move:
-        move = Move(values.iso(time.time()), action, self._current_version(), version, _user(), evidence)
-        with replacing(self.path / _LOG) as draft:
-            draft.write_bytes(msgspec.json.Encoder().encode_lines([*self.moves(), move]))
+        move = Move(iso(time.time()), action, self._current_version(), version, _user(), evidence)
+        log, kept = self.path / _LOG, len(self.moves())
+        # As plain JSON, since a later release may have written keys that `Move` lacks.
+        earlier = msgspec.json.Decoder().decode_lines(log.read_bytes())[:kept] if kept else []
+        with replacing(log) as draft:
+            draft.write_bytes(msgspec.json.Encoder().encode_lines([*earlier, move]))
         self._point(POINTER, version)
         return move
 

@@ -32,7 +32,7 @@ def learn(
     from fraudgate.settings import Settings
 
     pause = None if every is None else read_seconds("--every", every)
-    window_seconds, trial_seconds = read_seconds("--window", window), read_seconds("--trial", trial)
+    window_seconds, test_seconds = read_seconds("--window", window), read_seconds("--trial", trial)
     settings = Settings.load(model=model)
     store = Store.open(settings.model)
     with store.learning(), Ledger.open(settings, create=False) as ledger:
@@ -49,7 +49,7 @@ def learn(
                         settings=Settings.load(model=model),
                         models=read_names(models),
                         window_seconds=window_seconds,
-                        trial_seconds=trial_seconds,
+                        test_seconds=test_seconds,
                         seed=seed,
                         on_step=progress.step,
                         advance=progress.advance,
@@ -90,10 +90,10 @@ def promote(
         store.promote(challenger, over=current)
     else:
         with Ledger.open(settings, create=False) as ledger, working("Testing the challenger") as progress:
-            trial = promote_if_better(store, challenger, ledger, settings, now=time.time(), advance=progress.advance)
-        if not trial.passed:
-            raise StoreError(f"Bundle {challenger.version} was not promoted. {trial}")
-        typer.echo(trial)
+            tested = promote_if_better(store, challenger, ledger, settings, now=time.time(), advance=progress.advance)
+        if not tested.passed:
+            raise StoreError(f"Bundle {challenger.version} was not promoted. {tested}")
+        typer.echo(tested)
     place = store.path if current else f"a new model store, {store.path}"
     typer.echo(f"Bundle {challenger.version} is now the current one of {place}.")
 

@@ -10,7 +10,7 @@ import typer
 from fraudgate.cli.mistakes import reading_for
 from fraudgate.cli.options import Data, ModelPath, OutFile, check_writable, read_instant, read_seconds, working
 from fraudgate.errors import DataError
-from fraudgate.inputs import values
+from fraudgate.times import iso
 
 if TYPE_CHECKING:
     from fraudgate.ledger import Ledger
@@ -36,16 +36,16 @@ def backfill(
 ) -> None:
     """Load past payments into the ledger, for history. Their labels come too, and it is safe to repeat."""
     from fraudgate.bundles.bundle import Bundle
-    from fraudgate.jobs import backfill as loading
+    from fraudgate.jobs import backfill as job
     from fraudgate.ledger import Ledger
     from fraudgate.settings import Settings
 
     settings = Settings.load(model=model)
     bundle = Bundle.read(settings.model)
     with Ledger.open(settings) as ledger, reading_for(bundle, data), working(f"Loading {data}") as progress:
-        loaded = loading.backfill(ledger, bundle, data, progress.advance, skip_conflicts=skip_conflicts)
+        loaded = job.backfill(ledger, bundle, data, progress.advance, skip_conflicts=skip_conflicts)
     typer.echo(
-        f"Loaded {loaded.payments:,} payments and {loaded.labels:,} labels into the ledger {ledger.database.name}. "
+        f"Loaded {loaded.payments:,} payments and {loaded.labels:,} labels into the ledger {ledger.name}. "
         f"{loaded.known:,} were already there."
         + (f" Left out {loaded.conflicts:,} whose ids are recorded with other content." if loaded.conflicts else "")
     )
@@ -67,33 +67,32 @@ def labels(
     from fraudgate.inputs.files import chargebacks
     from fraudgate.inputs.files.writer import check_output, writing
     from fraudgate.inputs.schema import SchemaFile
-    from fraudgate.ledger.labels import file_reports
 
     if unmatched:
         check_output(unmatched, data)
         check_writable(unmatched.parent)
     with existing_ledger() as ledger, working(f"Importing {data}"):
-        schemas = [policy.input_schema for policy in ledger.policies().values()]
+        schemas = [each.input_schema for each in ledger.configurations.all().values()]
         named = chargebacks.LabelColumns(id_column, label, reported_at, time_format, all_fraud)
         try:
-            reports, place = chargebacks.read_reports(
+            found, place = chargebacks.read_label_file(
                 data, schemas[-1] if schemas else SchemaFile(label="is_fraud"), named
             )
         except DataError as error:
             if "time_format" in str(error):  # The reader's advice is for a schema file, and here there is none.
                 raise DataError(f"{error} For this command, the format goes in --time-format.") from None
             raise
-        filed = file_reports(ledger, reports, place=place)
+        summary = ledger.labels.load(found, place=place)
     typer.echo(
-        f"Recorded {filed.recorded:,} labels; {filed.repeated:,} were already there; "
-        f"{len(filed.unmatched):,} match no payment."
+        f"Recorded {summary.recorded:,} labels; {summary.repeated:,} were already there; "
+        f"{len(summary.unmatched):,} match no payment."
     )
     if unmatched:
-        ids = pl.DataFrame({"transaction_id": filed.unmatched}, {"transaction_id": pl.String})
+        ids = pl.DataFrame({"transaction_id": summary.unmatched}, {"transaction_id": pl.String})
         with writing(unmatched, ids.schema) as append:
             append(ids)
     else:
-        for transaction_id in filed.unmatched:
+        for transaction_id in summary.unmatched:
             typer.echo(f"unmatched: {transaction_id}")
 
 
@@ -103,12 +102,12 @@ def export(
     since: Annotated[str | None, typer.Option(metavar="TIME", help="Leave out earlier payments.")] = None,
 ) -> None:
     """Write payments with their decisions and labels. The file is ready for `fraudgate train`."""
-    from fraudgate.jobs import export as exporting
+    from fraudgate.jobs import export as job
 
     start = read_instant("--since", since) if since else 0.0
     check_writable(out.parent)
     with existing_ledger() as ledger, working("Exporting") as progress:
-        sources = exporting.export(ledger, out, since=start, advance=progress.advance)
+        sources = job.export(ledger, out, since=start, advance=progress.advance)
     typer.echo(
         f"Wrote {sources.total() - sources['pending']:,} payments to {out}: {sources['reported']:,} reported, "
         f"{sources['matured']:,} legitimate by age, {sources['estimated']:,} estimated. "
@@ -122,14 +121,13 @@ def prune(
     dry_run: DryRun = False,
 ) -> None:
     """Delete old payments and their labels. Those that history still needs are kept."""
-    from fraudgate.ledger import pruning as upkeep
 
     before = time.time() - read_seconds("--older-than", older_than, may_be_zero=True)
     with existing_ledger() as ledger, working("Pruning"):
-        pruned = upkeep.prune(ledger, before=before, dry_run=dry_run)
+        pruned = ledger.deletion.prune(before=before, dry_run=dry_run)
     typer.echo(
         f"{'Would remove' if dry_run else 'Removed'} {pruned.removed:,} payments "
-        f"from before {values.iso(int(before))}; "
+        f"from before {iso(int(before))}; "
         f"{pruned.kept_for_history:,} more are kept, as history needs them."
     )
 
@@ -144,13 +142,12 @@ def erase(
     dry_run: DryRun = False,
 ) -> None:
     """Delete one cardholder's payments, labels and history."""
-    from fraudgate.ledger import erasure
 
     with existing_ledger() as ledger:
         if value is None:
             value = typer.prompt("Value", hide_input=True) if sys.stdin.isatty() else sys.stdin.readline()
         with working("Erasing"):
-            erased = erasure.erase(ledger, entity, value or "", dry_run=dry_run)
+            erased = ledger.deletion.erase(entity, value or "", dry_run=dry_run)
     typer.echo(f"{'Would erase' if dry_run else 'Erased'} {erased.payments:,} payments.")
     if erased.advice:
         typer.echo(erased.advice)

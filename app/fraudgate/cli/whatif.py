@@ -35,7 +35,8 @@ def whatif(
 ) -> None:
     """Try other costs, or find costs for a budget. It shows declines, reviews, frauds caught and total cost."""
     from fraudgate.decisions.scorer import Scorer
-    from fraudgate.decisions.whatif import Budget, Scored, changed, costs_for, env_lines
+    from fraudgate.decisions.whatif import Budget, changed, costs_for, env_lines
+    from fraudgate.jobs.whatif import scored_in_file, scored_in_ledger
     from fraudgate.settings import Settings
 
     now = Settings.load().costs
@@ -49,10 +50,10 @@ def whatif(
         if data:
             scorer = Scorer.load(model, costs=proposed)
             with reading_for(scorer.bundle, data):
-                scored = Scored.from_file(scorer, data, progress.advance)
+                scored = scored_in_file(scorer, data, progress.advance)
         else:
             with existing_ledger() as ledger:
-                scored = Scored.from_ledger(ledger, last=last)
+                scored = scored_in_ledger(ledger, last=last)
     if not len(scored):
         raise DataError("The ledger has no decisions yet. Give a labelled file, or let the service run first.")
     if proposed.depend_on_amount and not scored.has_amounts:
@@ -72,12 +73,12 @@ def whatif(
 def _comparison(scored: "Scored", now: "Costs", proposed: "Costs") -> str:
     from fraudgate.decisions.whatif import consequences
 
-    policies = (now, proposed)
-    results = [consequences(scored, costs, priced_at=now) for costs in policies]
+    both = (now, proposed)
+    results = [consequences(scored, costs, priced_at=now) for costs in both]
     mark = "*" if scored.estimated.any() else ""
     rows = [
         ["", "In force", "Proposed"],
-        *([name, *(f"{costs.as_variables()[name] or 0:g}" for costs in policies)] for name in now.as_variables()),
+        *([name, *(f"{costs.as_variables()[name] or 0:g}" for costs in both)] for name in now.as_variables()),
         ["Declines", *(f"{each.declines:,} ({each.declines / each.payments:.3%})" for each in results)],
         ["Reviews", *(f"{each.reviews:,} ({each.reviews / each.payments:.3%})" for each in results)],
         [f"Frauds caught{mark}", *(f"{each.frauds_caught:,.1f} of {each.frauds:,.1f}" for each in results)],
@@ -85,7 +86,7 @@ def _comparison(scored: "Scored", now: "Costs", proposed: "Costs") -> str:
         [f"Total cost at the costs in force{mark}", *(f"{each.cost:,.2f}" for each in results)],
         [
             f"Total cost at the proposed costs{mark}",
-            *(f"{consequences(scored, costs, priced_at=proposed).cost:,.2f}" for costs in policies),
+            *(f"{consequences(scored, costs, priced_at=proposed).cost:,.2f}" for costs in both),
         ],
     ]
     lines = [f"{len(scored):,} payments, of which {results[0].labelled:,} have an outcome.", ""]
@@ -98,7 +99,7 @@ def _comparison(scored: "Scored", now: "Costs", proposed: "Costs") -> str:
             f"frauds caught and {results[1].estimated_cost:,.2f} of the cost in the last column.",
         ]
     if waiting := len(scored) - results[0].labelled:
-        expected = [consequences(scored.with_pending_estimated(), costs, priced_at=proposed).cost for costs in policies]
+        expected = [consequences(scored.with_pending_estimated(), costs, priced_at=proposed).cost for costs in both]
         lines += [
             "",
             f"{waiting:,} payments await their outcome, and above count only in declines and reviews. Estimated at "

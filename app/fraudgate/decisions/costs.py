@@ -1,17 +1,14 @@
-"""The cost rule: which of approve, review and decline is cheapest at a given fraud probability."""
+"""The costs in force, and the cost rule: which action is cheapest at a given fraud probability."""
 
 from dataclasses import dataclass, fields
 from functools import cached_property
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from fraudgate.arrays import Floats, Ints
+from fraudgate.decisions.actions import ACTIONS, Prices
 from fraudgate.errors import SettingsError
-
-Decision = Literal["approve", "review", "decline"]
-DECISIONS: tuple[Decision, ...] = ("approve", "review", "decline")
-APPROVE, REVIEW, DECLINE = range(3)
 
 VARIABLES = {
     "false_negative": "C_FN",
@@ -24,14 +21,6 @@ LARGEST_COST = 1e18
 _FEW = 256
 
 
-class Rulings(NamedTuple):
-    decisions: Ints
-    """Indexes into DECISIONS."""
-    thresholds: Floats
-    review_thresholds: Floats
-    """NaN where the payment has no review band."""
-
-
 @dataclass(frozen=True, kw_only=True)
 class Costs:
     """What each mistake costs, in the unit of the amounts.
@@ -40,9 +29,8 @@ class Costs:
     and a tie goes to the milder.
 
     >>> costs = Costs(false_negative=100, false_positive=10, review=2)
-    >>> rulings = costs.decide(np.array([0.01, 0.5, 0.9]), np.zeros(3))
-    >>> [DECISIONS[decision] for decision in rulings.decisions]
-    ['approve', 'review', 'decline']
+    >>> [float(each[0]) for each in costs.thresholds(np.zeros(1))]  # Decline above, and review above.
+    [0.8, 0.02]
     """
 
     false_negative: float = 10.0
@@ -62,7 +50,7 @@ class Costs:
                 raise SettingsError(f"{VARIABLES[field.name]} ({field.name}) must be {kind}, at most {LARGEST_COST:g}.")
             object.__setattr__(self, field.name, float(value))
 
-    @property
+    @cached_property
     def depend_on_amount(self) -> bool:
         return bool(self.false_negative_rate or self.false_positive_rate)
 
@@ -106,14 +94,38 @@ class Costs:
         banded = lower < upper
         return np.where(banded, upper, plain), np.where(banded, lower, np.nan)
 
-    def decide(self, probabilities: Floats, amounts: Floats) -> Rulings:
-        thresholds, review_thresholds = self.thresholds(amounts)
-        decisions = (probabilities > thresholds).astype(np.int64)
-        decisions += decisions if self.review is None else probabilities > np.fmin(review_thresholds, thresholds)
-        return Rulings(decisions, thresholds, review_thresholds)
+    def _table(self, amounts: Floats) -> "_Table":
+        prices = Prices(*self.of_mistakes(amounts), self.review)
+        priced = {action.code: costs for action in ACTIONS if (costs := action.costs(prices))}
+        cells = np.empty((2, len(priced), len(amounts)))
+        for row, (if_legitimate, if_fraud) in enumerate(priced.values()):
+            cells[0, row], cells[1, row] = if_legitimate, if_fraud - if_legitimate
+        return _Table(np.array(list(priced)), cells[0], cells[1])
 
-    def incurred(self, decisions: Ints, frauds: Floats, amounts: Floats) -> Floats:
+    @cached_property
+    def _flat_table(self) -> "_Table":
+        return self._table(np.zeros(1))
+
+    def _expected(self, probabilities: Floats, amounts: Floats) -> tuple[Ints, Floats]:
+        """The codes of the actions that are turned on, and a row of expected costs for each."""
+        table = self._table(amounts) if self.depend_on_amount else self._flat_table
+        return table.codes, table.if_legitimate + table.more_if_fraud * probabilities
+
+    def cheapest(self, probabilities: Floats, amounts: Floats) -> Ints:
+        """The cost rule. Only `Policy.decide` calls it."""
+        codes, expected = self._expected(probabilities, amounts)
+        cheapest: Ints = codes[expected.argmin(axis=0)]  # Of equal costs, the first is the mildest.
+        return cheapest
+
+    def incurred(self, actions: Ints, frauds: Floats, amounts: Floats) -> Floats:
         """What each decision cost. `frauds` is 0 or 1, or a probability where the label is estimated."""
-        missed, refused = self.of_mistakes(amounts)
-        choices = [frauds * missed, np.full(len(amounts), self.review or 0.0), (1 - frauds) * refused]
-        return np.asarray(np.choose(decisions, choices), dtype=np.float64)
+        codes, expected = self._expected(frauds, amounts)
+        return np.asarray(expected.sum(axis=0, where=codes[:, None] == actions))
+
+
+class _Table(NamedTuple):
+    """A row for each action that is turned on, and a column for each payment."""
+
+    codes: Ints
+    if_legitimate: Floats
+    more_if_fraud: Floats

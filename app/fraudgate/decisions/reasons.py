@@ -5,29 +5,17 @@ import re
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterator
 
-import msgspec
 import numpy as np
 
 from fraudgate.arrays import Floats, Ints, Matrix
 from fraudgate.bundles.manifest import QUANTILE_LEVELS, FeatureReference, Manifest
+from fraudgate.decisions.result import Reason, Value
 from fraudgate.features.encoder import MISSING_CATEGORY, CategoryTable, Feature, features_of
 from fraudgate.features.history.recipe import HistoryFeature, Recipe
 from fraudgate.inputs.payments import Payments
 
 MOST_REASONS = 3
 WEEKDAYS = ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday")
-
-Value = float | bool | str | None
-
-
-class Reason(msgspec.Struct, frozen=True, gc=False):
-    """An input that raised this payment's score. `contribution` is by how much, in log-odds."""
-
-    code: str
-    feature: str
-    value: Value
-    contribution: float
-    message: str
 
 
 def _number(value: float) -> str:
@@ -151,7 +139,7 @@ def _wordings(manifest: Manifest) -> Iterator[tuple[int, _Wording]]:
     """Each subject's wording, with the position of its first feature."""
     recipe = Recipe.of(manifest.input_schema)
     history = {feature.name: feature for feature in recipe.features} if recipe else {}
-    features = features_of(manifest.input_schema)
+    features = features_of(manifest.input_schema, manifest.feature_names)
     for column, (feature, reference) in enumerate(zip(features, manifest.features, strict=True)):
         match feature.kind:
             case "number":

@@ -5,15 +5,17 @@ from pathlib import Path
 from time import perf_counter
 from typing import Any, NamedTuple, Self
 
-import msgspec
 import numpy as np
 
 from fraudgate.arrays import Floats, Matrix
 from fraudgate.bundles.bundle import Bundle
 from fraudgate.bundles.manifest import ANOMALY_MODEL
 from fraudgate.bundles.runtime import Model
-from fraudgate.decisions.costs import DECISIONS, Costs, Decision, Rulings
-from fraudgate.decisions.reasons import Explainer, Reason
+from fraudgate.decisions.actions import APPROVE, NAMES
+from fraudgate.decisions.costs import Costs
+from fraudgate.decisions.policy import Decisions, Policy
+from fraudgate.decisions.reasons import Explainer
+from fraudgate.decisions.result import Reason, Result
 from fraudgate.errors import InvalidTransaction, SettingsError
 from fraudgate.features.history.recipe import Recipe
 from fraudgate.inputs.payments import Payments
@@ -21,26 +23,12 @@ from fraudgate.inputs.requests import Inputs, Validator, new_id, refusal
 from fraudgate.settings import Settings
 
 
-class Result(msgspec.Struct, frozen=True, gc=False):
-    """The answer for one transaction."""
-
-    transaction_id: str
-    fraud_probability: float
-    decision: Decision
-    threshold: float
-    review_threshold: float | None
-    reason_codes: list[Reason]
-    anomaly_score: float
-    model: str
-    model_version: str
-
-
 class Assessment(NamedTuple):
     """The answers for a batch, in columns."""
 
     matrix: Matrix
     probabilities: Floats
-    rulings: Rulings
+    decisions: Decisions
     reasons: dict[int, list[Reason]]
     """By row, for reviews and declines alone."""
     seconds: dict[str, float]
@@ -58,7 +46,7 @@ class Scorer:
             )
         self.bundle = bundle
         self.schema = bundle.schema
-        self.costs = costs
+        self.costs, self.policy = costs, Policy(costs)
         self.cold_start = cold_start
         self.recipe = Recipe.of(bundle.schema)
         self.model = Model(bundle, model or bundle.manifest.default_model)
@@ -122,36 +110,39 @@ class Scorer:
 
         return counting.without_history(self.recipe, counting.Events.of(payments))
 
+    def probabilities(self, payments: Payments, history: Matrix | None) -> Floats:
+        return self.model.probabilities(self.encoder.matrix(payments, history))
+
     def assess(self, payments: Payments, history: Matrix | None) -> Assessment:
         started = perf_counter()
         matrix = self.encoder.matrix(payments, history)
         encoded = perf_counter()
         probabilities = self.model.probabilities(matrix)
-        rulings = self.costs.decide(probabilities, payments.amounts)
+        decisions = self.policy.decide(payments, probabilities)
         decided = perf_counter()
         seconds = {"features": encoded - started, "model": decided - encoded}
         reasons = {}
-        if len(flagged := rulings.decisions.nonzero()[0]):
+        if len(flagged := (decisions.actions != APPROVE).nonzero()[0]):
             contributions = self.model.contributions(matrix[flagged], probabilities[flagged])
             found = self.explainer.reasons(contributions, payments, matrix, flagged)
             reasons = dict(zip(flagged.tolist(), found, strict=True))
             seconds["reasons"] = perf_counter() - decided
-        return Assessment(matrix, probabilities, rulings, reasons, seconds)
+        return Assessment(matrix, probabilities, decisions, reasons, seconds)
 
     def anomaly_scores(self, matrix: Matrix) -> Floats:
         return np.asarray(np.interp(self._gaussian.raw_scores(matrix), *self._anomaly_table))
 
     def results(self, ids: Sequence[str], assessment: Assessment) -> list[Result]:
         name, version, reasons = self.model.name, self.bundle.version, assessment.reasons
-        columns = (assessment.probabilities, *assessment.rulings, self.anomaly_scores(assessment.matrix))
+        columns = (assessment.probabilities, *assessment.decisions, self.anomaly_scores(assessment.matrix))
         return [
             Result(
                 transaction_id,
                 probability,
-                DECISIONS[decision],
+                NAMES[decision],
                 threshold,
                 review_threshold if review_threshold == review_threshold else None,
-                reasons[row] if decision else [],
+                reasons.get(row) or [],
                 anomaly,
                 name,
                 version,

@@ -1,24 +1,24 @@
 """What other costs would have done to payments that are already scored, and which costs meet a budget."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Self
 
 import msgspec
 import numpy as np
 
-from fraudgate.arrays import Flags, Floats, Matrix
-from fraudgate.decisions.costs import DECLINE, REVIEW, VARIABLES, Costs
-from fraudgate.decisions.scorer import Scorer
+from fraudgate.arrays import Flags, Floats, Ints
+from fraudgate.decisions.actions import APPROVE, DECLINE, REVIEW
+from fraudgate.decisions.costs import VARIABLES, Costs
+from fraudgate.decisions.policy import Policy
 from fraudgate.errors import DataError
-from fraudgate.ledger import Ledger
+from fraudgate.inputs.payments import Payments
+from fraudgate.times import DAY
 
 
 @dataclass(frozen=True)
 class Scored:
     probabilities: Floats
-    amounts: Floats
+    payments: Payments
     labels: Floats
     """1 or 0; the probability where `estimated`; NaN where the outcome is not known yet."""
     estimated: Flags
@@ -30,7 +30,7 @@ class Scored:
 
     @property
     def has_amounts(self) -> bool:
-        return bool(np.nan_to_num(self.amounts).any())
+        return bool(np.nan_to_num(self.payments.amounts).any())
 
     def with_pending_estimated(self) -> Self:
         """Without the approvals that await their outcome, declining more of them would look free."""
@@ -39,44 +39,14 @@ class Scored:
             self, labels=np.where(pending, self.probabilities, self.labels), estimated=self.estimated | pending
         )
 
-    @classmethod
-    def from_ledger(cls, ledger: Ledger, *, last: int, now: float | None = None) -> Self:
-        """The decisions among the `last` payments recorded."""
-        import polars as pl
+    def take(self, rows: Flags) -> Self:
+        chosen = rows.nonzero()[0]
+        return type(self)(
+            self.probabilities[chosen], self.payments.take(chosen), self.labels[chosen], self.estimated[chosen]
+        )
 
-        from fraudgate.ledger.outcomes import ESTIMATED, newest_seq, read_outcomes
-
-        newest = newest_seq(ledger)
-        chunks = [
-            chunk.filter(pl.col("decision").is_not_null()).select(
-                "probability", "amount", "label", pl.col("label_source") == ESTIMATED, "time"
-            )
-            for chunk in read_outcomes(ledger, after=newest - last, through=newest, now=now)
-        ]
-        columns = [column.to_numpy() for column in pl.concat(chunks)] if chunks else [np.empty(0)] * 5
-        return cls(columns[0], columns[1], columns[2], columns[3].astype(np.bool_), days_spanned(columns[4]))
-
-    @classmethod
-    def from_file(cls, scorer: Scorer, path: Path, advance: Callable[[int], None] = lambda rows: None) -> Self:
-        from fraudgate.inputs.files.records import Records
-        from fraudgate.inputs.files.table import Table
-        from fraudgate.jobs.scoring import map_chunks
-
-        def scored(records: Records, history: Matrix | None) -> tuple[Floats, Floats, Floats, Flags, Floats]:
-            payments = records.payments
-            probabilities = scorer.model.probabilities(scorer.encoder.matrix(payments, history))
-            times = np.empty(0) if payments.times is None else payments.times
-            return probabilities, payments.amounts.copy(), records.labels, records.estimated, times
-
-        table, parts = Table(path), []
-        table.require([scorer.schema.label])
-        for slices in map_chunks(scored, table, scorer.schema, labelled=True):
-            parts += slices
-            advance(sum(len(each[0]) for each in slices))
-        if not parts:
-            raise DataError(f"{path} has a header and no rows.")
-        columns = [np.concatenate(column) for column in zip(*parts, strict=True)]
-        return cls(columns[0], columns[1], columns[2], columns[3], days_spanned(columns[4]))
+    def actions_at(self, costs: Costs) -> Ints:
+        return Policy(costs).decide(self.payments, self.probabilities).actions
 
 
 def days_spanned(times: Floats) -> float | None:
@@ -84,7 +54,7 @@ def days_spanned(times: Floats) -> float | None:
     if len(times) < 2:
         return None
     first, last = np.quantile(times, [0.01, 0.99])
-    return float(last - first) / 0.98 / 86_400 or None
+    return float(last - first) / 0.98 / DAY or None
 
 
 class Consequences(msgspec.Struct, frozen=True):
@@ -106,14 +76,14 @@ class Consequences(msgspec.Struct, frozen=True):
 
 def consequences(scored: Scored, costs: Costs, *, priced_at: Costs | None = None) -> Consequences:
     """Decide by `costs`. Mistakes are priced at `priced_at`, so that two sets of costs can be compared."""
-    decisions = costs.decide(scored.probabilities, scored.amounts).decisions
+    decisions = scored.actions_at(costs)
     prices = priced_at or costs
     if prices.review is None:
         prices = replace(prices, review=costs.review)
     known = ~np.isnan(scored.labels)
     labels = np.where(known, scored.labels, 0.0)
-    caught = labels * (decisions > 0)
-    incurred = prices.incurred(decisions, labels, scored.amounts) * known
+    caught = labels * (decisions != APPROVE)
+    incurred = prices.incurred(decisions, labels, scored.payments.amounts) * known
     return Consequences(
         payments=len(scored),
         declines=int(np.count_nonzero(decisions == DECLINE)),

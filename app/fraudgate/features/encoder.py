@@ -6,16 +6,18 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from fraudgate.arrays import Floats, Matrix
-from fraudgate.features.history.recipe import DAY, Recipe
+from fraudgate.documents import Document
+from fraudgate.features.history.recipe import Recipe
 from fraudgate.inputs.payments import Payments
-from fraudgate.inputs.schema import Frozen, Schema
+from fraudgate.inputs.schema import Schema
 from fraudgate.inputs.values import utc_offset
+from fraudgate.times import DAY
 
 FeatureKind = Literal["number", "boolean", "risk", "share", "hour", "weekday", "history"]
 MISSING_CATEGORY = ""
 
 
-class CategoryTable(Frozen):
+class CategoryTable(Document):
     """Each value's smoothed log-odds of fraud and its share of the training rows."""
 
     known: dict[str, tuple[float, float]]
@@ -29,7 +31,22 @@ class Feature(NamedTuple):
     """What a reason calls it. A category's two features have one subject."""
 
 
-def features_of(schema: Schema) -> list[Feature]:
+def features_of(schema: Schema, trained_on: Sequence[str] | None = None) -> list[Feature]:
+    """Those of the request, and then those of history: all that there are, or the ones among a bundle's own."""
+    found = _request_features(schema)
+    recipe = Recipe.of(schema)
+    known = recipe.positions if recipe else {}
+    names = known if trained_on is None else [name for name in trained_on[len(found) :] if name in known]
+    return found + [Feature(name, "history", name) for name in names]
+
+
+def history_columns(schema: Schema, trained_on: Sequence[str]) -> dict[str, int]:
+    """Where each history feature stands among a bundle's features."""
+    first = len(_request_features(schema))
+    return {name: column for column, name in enumerate(trained_on[first:], start=first)}
+
+
+def _request_features(schema: Schema) -> list[Feature]:
     kinds = schema.kinds
     found = [Feature(name, "boolean" if kinds[name] == "boolean" else "number", name) for name in schema.numeric]
     for name in schema.names("category"):
@@ -39,21 +56,27 @@ def features_of(schema: Schema) -> list[Feature]:
             Feature("hour_of_day", "hour", "hour_of_day"),
             Feature("day_of_week", "weekday", "day_of_week"),
         ]
-    if recipe := Recipe.of(schema):
-        found += [Feature(feature.name, "history", feature.name) for feature in recipe.features]
     return found
 
 
 class Encoder:
     def __init__(
-        self, schema: Schema, categories: Mapping[str, CategoryTable], stand_ins: Sequence[float] = ()
+        self,
+        schema: Schema,
+        categories: Mapping[str, CategoryTable],
+        stand_ins: Sequence[float] = (),
+        trained_on: Sequence[str] | None = None,
     ) -> None:
         """`stand_ins` take the place of missing values, feature by feature; NaN leaves one missing."""
         self._schema = schema
         can_be_missing = schema.entities or not all(field.required for field in schema.fields)
         self._stand_ins = np.array(stand_ins, np.float32) if stand_ins and can_be_missing else None
         self._categories = {name: categories[name] for name in schema.names("category")}
-        self._width = len(features_of(schema))
+        features, recipe = features_of(schema, trained_on), Recipe.of(schema)
+        self._width = len(features)
+        taken = [recipe.positions[each.name] for each in features if each.kind == "history"] if recipe else []
+        # A slice saves a copy, which for a whole file is large.
+        self._history = slice(len(taken)) if taken == list(range(len(taken))) else taken
 
     def matrix(self, payments: Payments, history: Matrix | None) -> Matrix:
         out = np.empty((len(payments), self._width), np.float32)
@@ -72,7 +95,7 @@ class Encoder:
             out[:, at + 1] = (days + 3) % 7  # 1970-01-01 was a Thursday, and Monday is 0.
             at += 2
         if history is not None:
-            out[:, at:] = history
+            out[:, at:] = history[:, self._history]
         if self._stand_ins is not None:
             np.copyto(out, self._stand_ins, where=np.isnan(out))
         return out

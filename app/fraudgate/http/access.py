@@ -11,21 +11,24 @@ from fraudgate.errors import Problem
 from fraudgate.http.problems import Forbidden, Unauthorized
 from fraudgate.settings import Settings
 
-Role = Literal["nobody", "scoring", "admin", "either"]
+Role = Literal["anyone", "scoring", "admin", "either"]
 Headers = Iterable[tuple[bytes, bytes]]
 
-_ROLES: dict[str, Role] = {
-    "/score": "scoring",
-    "/score/batch": "scoring",
-    "/model": "either",
-    **dict.fromkeys(("/", "/healthz", "/readyz", "/metrics", "/docs", "/openapi.json"), "nobody"),
-}
 _VARIABLES = {"scoring": "FRAUDGATE_API_KEYS", "admin": "FRAUDGATE_ADMIN_KEYS", "either": "either list"}
 
 
-def role_for(path: str) -> Role:
-    """A route that is not listed needs the admin key, so that a new one cannot be left open by mistake."""
-    return _ROLES.get(path) or ("nobody" if path.startswith(("/console/", "/docs/")) else "admin")
+class Roles:
+    """Who may call each path. One that has not been opened here, by its whole name, needs the admin key."""
+
+    def __init__(self) -> None:
+        self._opened: dict[str, Role] = {}
+
+    def open(self, path: str, *, to: Role) -> str:
+        self._opened[path] = to
+        return path
+
+    def __getitem__(self, path: str) -> Role:
+        return self._opened.get(path, "admin")
 
 
 def is_loopback(host: str) -> bool:
@@ -52,7 +55,7 @@ class Access:
         self.check = self._check_key if settings.has_keys else self._check_local
 
     def _check_key(self, role: Role, headers: Headers) -> None:
-        if role == "nobody":
+        if role == "anyone":
             return
         scheme, _, key = dict(headers).get(b"authorization", b"").partition(b" ")
         # Digests have one length, and every one is compared, so the time taken says nothing about any key.
@@ -70,5 +73,5 @@ class Access:
             raise Forbidden([Problem("Host", "must be localhost or a loopback address while no keys are set")])
         if b"origin" in found and found[b"origin"] != self._scheme + host:
             raise Forbidden([Problem("Origin", "must be this service's own while no keys are set")])
-        if role != "nobody" and found.get(b"sec-fetch-site") in (b"cross-site", b"same-site"):
+        if role != "anyone" and found.get(b"sec-fetch-site") in (b"cross-site", b"same-site"):
             raise Forbidden([Problem("Sec-Fetch-Site", "must not be another site while no keys are set")])

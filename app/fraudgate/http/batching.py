@@ -1,6 +1,6 @@
-"""A queue of small requests. Those that wait together are handled together, and so share a model call and a commit.
+"""Batching single requests: those that wait together are handled together, and share a model call and a commit.
 
-There is no timer: a group is whatever arrived while the last one was being handled.
+There is no timer. A batch is whatever arrived while the last one was being handled.
 """
 
 import asyncio
@@ -9,6 +9,7 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from enum import Enum, auto
 from functools import partial
 from typing import Generic, NamedTuple, TypeVar
 
@@ -23,22 +24,31 @@ QUEUE_LENGTHS = (64, 512)
 """The queue holds what can be handled in QUEUE_SECONDS of processor time, within these bounds."""
 QUEUE_SECONDS = 0.02
 _ENOUGH_TO_START = 64
-_QUIET_TURNS = 3
-"""A reply takes this many turns of the loop to come back as a request, from a client that is close by."""
+_QUIET_ITERATIONS = 3
+"""A nearby client's next request arrives within this many iterations of the event loop after its reply."""
 
 
-class Work(NamedTuple, Generic[Item]):
-    """What a lane does with a group."""
+class State(Enum):
+    IDLE = auto()
+    """Nothing is waiting. The next request begins a batch."""
+    GATHERING = auto()
+    """A batch has begun, and takes in the requests that the event loop has yet to read."""
+    RUNNING = auto()
+    """A batch is being handled, and new requests wait for the next one."""
+    OVERDUE = auto()
+    """The running batch has passed its deadline. Until it ends, new requests are refused at once."""
 
+
+class Handler(NamedTuple, Generic[Item]):
     handle: Callable[[Sequence[Item], Tally], Sequence[Outcome]]
     deadline_seconds: float
-    lateness: Callable[[], Unavailable]
+    timeout_error: Callable[[], Unavailable]
     inline: bool = False
-    """On the event loop, where it has no deadline."""
+    """Run on the event loop, where there is no deadline, and not on the batcher's thread."""
 
 
 @dataclass(slots=True)
-class _Group(Generic[Item]):
+class _Batch(Generic[Item]):
     items: list[Item] = field(default_factory=list)
     futures: "list[asyncio.Future[Outcome]]" = field(default_factory=list)
     opened: float = 0.0
@@ -47,132 +57,131 @@ class _Group(Generic[Item]):
     timer: asyncio.TimerHandle | None = None
 
 
-class Lane(Generic[Item]):
-    work: Work[Item]
-    """Set it before the first request, and again at a reload."""
-
-    def __init__(self, on_done: Callable[[Tally, Unavailable | None], None], *, goes_first: bool = False) -> None:
-        """`goes_first` lets an overflowing group hold up the event loop, whose refusals could take the whole core."""
-        self._goes_first = goes_first
-        self.stalled = False
-        """A group is past its deadline. Until it ends, new requests are refused at once."""
+class Batcher(Generic[Item]):
+    def __init__(
+        self,
+        handler: Handler[Item],
+        on_done: Callable[[Tally, Unavailable | None], None],
+        *,
+        has_priority: bool = False,
+    ) -> None:
+        """With `has_priority`, the event loop waits for an overflowed batch, or refusals could take the whole core."""
+        self.handler = handler
+        """A new one takes over from the next batch."""
+        self.state = State.IDLE
+        self._on_done, self._has_priority = on_done, has_priority
         self._loop = asyncio.get_running_loop()
-        self._on_done = on_done
-        self._waiting: _Group[Item] = _Group()
-        self._busy = self._crowded = False
-        self._seconds_per_row = 0.0
-        self._limit = QUEUE_LENGTHS[1]
+        self._next: _Batch[Item] = _Batch()
+        self._seconds_per_item, self._limit, self._clients = 0.0, QUEUE_LENGTHS[1], 0
         self._jobs: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
-        self._handled: queue.SimpleQueue[tuple[_Group[Item], list[Outcome], float]] = queue.SimpleQueue()
+        self._handled: queue.SimpleQueue[tuple[_Batch[Item], list[Outcome], float]] = queue.SimpleQueue()
         self._thread: threading.Thread | None = None
 
-    def turns_away(self) -> bool:
-        """Ask before `submit`. Under overload most requests are refused, and an exception each would be too slow."""
-        group = self._waiting
-        group.overflowed = group.overflowed or len(group.items) >= self._limit
-        return group.overflowed
+    def refuse_if_full(self) -> bool:
+        """Whether `submit` would raise Overloaded. Asking first saves an exception and the reading of a body."""
+        batch = self._next
+        batch.overflowed = batch.overflowed or len(batch.items) >= self._limit
+        return batch.overflowed
 
     def submit(self, item: Item) -> "asyncio.Future[Outcome]":
-        group = self._waiting
-        if self.stalled:
-            raise self.work.lateness()
-        if self.turns_away():
+        if self.state is State.OVERDUE:
+            raise self.handler.timeout_error()
+        if self.refuse_if_full():
             raise Overloaded
-        if not group.items:
-            group.opened = time.monotonic()
-        future = self._loop.create_future()
-        group.items.append(item)
-        group.futures.append(future)
-        if not self._busy:
-            self._busy = True
+        batch, future = self._next, self._loop.create_future()
+        if not batch.items:
+            batch.opened = time.monotonic()
+        batch.items.append(item)
+        batch.futures.append(future)
+        if self.state is State.IDLE:
+            self.state = State.GATHERING
             self._loop.call_soon(self._gather)
         return future
 
-    def _gather(self, before: int = 0, quiet_turns: int = 0) -> None:
-        """Go round the event loop again for as long as that brings in more requests. An idle turn is microseconds."""
-        waiting = len(self._waiting.items)
-        quiet_turns = quiet_turns + 1 if waiting == before else 0
-        if self._crowded and quiet_turns < _QUIET_TURNS and waiting < _ENOUGH_TO_START:
-            self._loop.call_soon(self._gather, waiting, quiet_turns)
+    def on_thread(self, job: Callable[[], None]) -> None:
+        """Run a job that cannot raise on the batcher's thread, which is started for the first."""
+        self._jobs.put(job)
+        if self._thread is None:
+            self._thread = threading.Thread(target=self._run_jobs, name="batcher", daemon=True)
+            self._thread.start()
+
+    def _run_jobs(self) -> None:
+        while True:
+            self._jobs.get()()
+
+    def _gather(self, before: int = 0, quiet: int = 0) -> None:
+        """Let the event loop run for as long as that brings in more requests, unless there is only one client."""
+        waiting = len(self._next.items)
+        quiet = quiet + 1 if waiting == before else 0
+        if self._clients > 1 and quiet < _QUIET_ITERATIONS and waiting < _ENOUGH_TO_START:
+            self._loop.call_soon(self._gather, waiting, quiet)
         else:
             self._start()
 
     def _start(self) -> None:
-        work, group, self._waiting = self.work, self._waiting, _Group()
-        waited = group.tally.seconds["queue"] = time.monotonic() - group.opened
-        if work.inline:
-            self._finish(group, *_handle(work, group))
+        self.state, handler, batch, self._next = State.RUNNING, self.handler, self._next, _Batch()
+        waited = batch.tally.seconds["queue"] = time.monotonic() - batch.opened
+        if handler.inline:
+            self._finish(batch, *_handle(handler, batch))
             return
-        group.timer = self._loop.call_later(work.deadline_seconds - waited, self._expire, group)
-        self.on_thread(partial(self._hand_back, work, group))
-        if group.overflowed and self._goes_first:
+        batch.timer = self._loop.call_later(handler.deadline_seconds - waited, self._expire, batch)
+        self.on_thread(partial(self._handle_on_thread, handler, batch))
+        if batch.overflowed and self._has_priority:
             self._collect(2 * QUEUE_SECONDS)
 
-    def on_thread(self, job: Callable[[], None]) -> None:
-        """Run a job that cannot raise on the lane's thread, which starts with the first."""
-        self._jobs.put(job)
-        if self._thread is None:
-            self._thread = threading.Thread(target=self._run, name="lane", daemon=True)
-            self._thread.start()
-
-    def _run(self) -> None:
-        while True:
-            self._jobs.get()()
-
-    def _hand_back(self, work: Work[Item], group: _Group[Item]) -> None:
-        self._handled.put((group, *_handle(work, group)))
+    def _handle_on_thread(self, handler: Handler[Item], batch: _Batch[Item]) -> None:
+        self._handled.put((batch, *_handle(handler, batch)))
         self._loop.call_soon_threadsafe(self._collect, 0)
 
-    def _collect(self, patience_seconds: float) -> None:
+    def _collect(self, timeout_seconds: float) -> None:
         try:
-            handled = self._handled.get(timeout=patience_seconds)
+            handled = self._handled.get(timeout=timeout_seconds)
         except queue.Empty:
             return
         self._finish(*handled)
 
-    def _finish(self, group: _Group[Item], outcomes: list[Outcome], seconds: float) -> None:
-        if group.timer:
-            group.timer.cancel()
-        self.stalled = False
-        # Each group has a fixed cost too, which a small one would wrongly charge to its few rows.
+    def _finish(self, batch: _Batch[Item], outcomes: list[Outcome], seconds: float) -> None:
+        if batch.timer:
+            batch.timer.cancel()
+        # Each batch has a fixed cost too, which a small one would wrongly charge to its few items.
         if len(outcomes) >= 16:
-            self._seconds_per_row += 0.2 * (seconds / len(outcomes) - self._seconds_per_row)
+            self._seconds_per_item += 0.2 * (seconds / len(outcomes) - self._seconds_per_item)
             # Under overload the queue is always full, and a shorter one answers as many, sooner.
-            fitting = int(QUEUE_SECONDS / (self._seconds_per_row + 1e-9) / (2 if group.overflowed else 1))
+            fitting = int(QUEUE_SECONDS / (self._seconds_per_item + 1e-9) / (2 if batch.overflowed else 1))
             self._limit = min(max(fitting, QUEUE_LENGTHS[0]), QUEUE_LENGTHS[1])
-        waiting = len(self._waiting.items)
-        self._busy, self._crowded = waiting > 0, len(outcomes) + waiting > 1
-        if self._busy:
+        self._clients = len(outcomes) + len(self._next.items)
+        self.state = State.GATHERING if self._next.items else State.IDLE
+        if self.state is State.GATHERING:
             self._loop.call_soon(self._gather)
-        for future, outcome in zip(group.futures, outcomes, strict=True):
+        for future, outcome in zip(batch.futures, outcomes, strict=True):
             if not future.done():
                 future.set_result(outcome)
-        # After the replies, which need not wait for the counting.
+        # This comes after the replies, which need not wait for the metrics.
         failure = outcomes[-1] if isinstance(outcomes[-1], Unavailable) else None
-        self._loop.call_soon(self._on_done, group.tally, failure)
+        self._loop.call_soon(self._on_done, batch.tally, failure)
 
-    def _expire(self, group: _Group[Item]) -> None:
-        self.stalled = True
-        for future in group.futures + self._waiting.futures:
+    def _expire(self, batch: _Batch[Item]) -> None:
+        self.state = State.OVERDUE
+        for future in batch.futures + self._next.futures:
             if not future.done():
-                future.set_result(self.work.lateness())
-        self._waiting = _Group()
+                future.set_result(self.handler.timeout_error())
+        self._next = _Batch()
 
 
-def _handle(work: Work[Item], group: _Group[Item]) -> tuple[list[Outcome], float]:
+def _handle(handler: Handler[Item], batch: _Batch[Item]) -> tuple[list[Outcome], float]:
     """The outcomes, and the processor time that they took."""
     started = time.thread_time()
     outcomes: list[Outcome] = []
-    for start in range(0, len(group.items), ROWS_PER_STEP):
-        outcomes += _handle_apart(work, group.items[start : start + ROWS_PER_STEP], group.tally)
+    for start in range(0, len(batch.items), ROWS_PER_STEP):
+        outcomes += _handle_or_split(handler, batch.items[start : start + ROWS_PER_STEP], batch.tally)
     return outcomes, time.thread_time() - started
 
 
-def _handle_apart(work: Work[Item], items: list[Item], tally: Tally) -> Sequence[Outcome]:
+def _handle_or_split(handler: Handler[Item], items: list[Item], tally: Tally) -> Sequence[Outcome]:
     try:
-        return work.handle(items, tally)
+        return handler.handle(items, tally)
     except Exception as error:
         if len(items) == 1 or isinstance(error, Unavailable | Refusal):
             return [error] * len(items)
-    # Whatever one request did to the model, it must not do to those that arrived with it.
-    return [outcome for item in items for outcome in _handle_apart(work, [item], tally)]
+    # A request that makes the model fail must not take the rest of its batch with it.
+    return [outcome for item in items for outcome in _handle_or_split(handler, [item], tally)]

@@ -12,9 +12,8 @@ from starlette.responses import Response
 from starlette.types import Receive, Scope
 
 from fraudgate.errors import Problem, TooLarge
-from fraudgate.gate import LONGEST_BATCH
 from fraudgate.http.problems import Compressed, Overloaded
-from fraudgate.inputs.requests import parse_json, refusal
+from fraudgate.inputs.requests import LONGEST_BATCH, parse_json, refusal
 
 LARGEST_TRANSACTION = 64 * 1024
 LARGEST_FEEDBACK = 4 * 1024 * 1024

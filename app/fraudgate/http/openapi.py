@@ -7,14 +7,15 @@ import pydantic
 from fastapi import FastAPI
 from fastapi.openapi.utils import get_openapi
 
-from fraudgate.decisions.scorer import Result, Scorer
-from fraudgate.gate import LONGEST_BATCH
-from fraudgate.http.access import role_for
+from fraudgate.decisions.result import Result
+from fraudgate.decisions.scorer import Scorer
+from fraudgate.http.access import Roles
 from fraudgate.http.examples import ready_to_send
 from fraudgate.http.feedback import Labelled
 from fraudgate.http.problems import Error
 from fraudgate.inputs.labels import Feedback
-from fraudgate.ledger.decisions import RecordedDecision
+from fraudgate.inputs.requests import LONGEST_BATCH
+from fraudgate.ledger.lookup import RecordedDecision
 
 _REFERENCE = "#/components/schemas/{name}"
 _MEANINGS = {
@@ -95,7 +96,7 @@ def documented(
     return operation | ({"requestBody": {"required": True, "content": _json(body)}} if body else {})
 
 
-def describe(api: FastAPI, scorer: Scorer, *, keyed: bool) -> dict[str, Any]:
+def describe(api: FastAPI, scorer: Scorer, roles: Roles, *, keyed: bool) -> dict[str, Any]:
     document = get_openapi(title=api.title, version=api.version, routes=api.routes)
     document["paths"] = {"/score": {"post": _score_operation(scorer)}, **document["paths"]}
     document["components"] = {
@@ -112,13 +113,13 @@ def describe(api: FastAPI, scorer: Scorer, *, keyed: bool) -> dict[str, Any]:
                 replies["422"] = _failure(422)
             if not keyed:
                 replies["403"] = _failure(403)
-            elif role_for(path) != "nobody":
+            elif roles[path] != "anyone":
                 replies["401"], operation["security"] = _failure(401), [{"key": []}]
     return document
 
 
 def _score_operation(scorer: Scorer) -> dict[str, Any]:
-    """`front` answers this route, so FastAPI does not know of it."""
+    """`app` answers this route, so FastAPI does not know of it."""
     operation = documented("Result", 409, 413, 422, 503, body="Transaction")
     operation["requestBody"]["content"]["application/json"]["example"] = ready_to_send(scorer, "fraudulent")
     about = "Decide one transaction." + (_ABOUT_HISTORY if scorer.recipe else "")

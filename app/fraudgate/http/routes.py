@@ -1,4 +1,4 @@
-"""The FastAPI routes. `front` has already checked access, and turns what they raise into replies."""
+"""The FastAPI routes. `app` has already checked access, and turns what they raise into replies."""
 
 from importlib.metadata import version
 from typing import Any
@@ -10,15 +10,17 @@ from starlette.types import ASGIApp
 
 from fraudgate.decisions.scorer import Scorer
 from fraudgate.gate import Tally
-from fraudgate.http import bodies, console
+from fraudgate.http import bodies
+from fraudgate.http.access import Roles
 from fraudgate.http.bodies import json_reply
-from fraudgate.http.docs_page import add_docs_page
+from fraudgate.http.console.admin import add_admin_routes
 from fraudgate.http.examples import examples_for
-from fraudgate.http.feedback import label_each, read_labels
+from fraudgate.http.feedback import label_each
 from fraudgate.http.openapi import Health, ModelDescription, describe, documented
+from fraudgate.http.pages import add_pages
 from fraudgate.http.problems import Error
 from fraudgate.http.service import Service
-from fraudgate.ledger.decisions import find_decision
+from fraudgate.inputs.labels import read_labels
 from fraudgate.server.metrics import in_force
 
 _LONG_BODY = 256 * 1024
@@ -27,15 +29,15 @@ _SHORT_BODY = 1024
 
 
 class _Api(FastAPI):
-    def __init__(self, service: Service) -> None:
-        self._service = service
+    def __init__(self, service: Service, roles: Roles) -> None:
+        self._service, self._roles = service, roles
         super().__init__(
             title="fraudgate", version=version("fraudgate"), docs_url=None, redoc_url=None, redirect_slashes=False
         )
 
     def openapi(self) -> dict[str, Any]:
         # Not kept, since a reload can change the fields.
-        return describe(self, self._service.gate.scorer, keyed=self._service.settings.has_keys)
+        return describe(self, self._service.gate.scorer, self._roles, keyed=self._service.settings.has_keys)
 
     def build_middleware_stack(self) -> ASGIApp:
         # Without the outermost layer, which would answer an exception with a plain-text 500 of its own.
@@ -43,8 +45,8 @@ class _Api(FastAPI):
         return stack
 
 
-def create_api(service: Service) -> FastAPI:
-    api = _Api(service)
+def create_api(service: Service, roles: Roles) -> FastAPI:
+    api = _Api(service, roles)
     large_bodies = bodies.LargeBodies()
 
     @api.exception_handler(HTTPException)
@@ -54,7 +56,9 @@ def create_api(service: Service) -> FastAPI:
         kind = str(error.detail).lower().replace(" ", "_")
         return json_reply(Error(kind, "See /docs for the routes."), error.status_code, dict(error.headers or {}))
 
-    @api.post("/score/batch", openapi_extra=documented("Results", 409, 413, 422, 503, body="Batch"))
+    @api.post(
+        roles.open("/score/batch", to="scoring"), openapi_extra=documented("Results", 409, 413, 422, 503, body="Batch")
+    )
     async def score_batch(request: Request) -> Response:
         """Up to 10,000 transactions, in order. If one is refused, none is scored."""
         gate, tally = service.gate, Tally()
@@ -77,7 +81,7 @@ def create_api(service: Service) -> FastAPI:
         ledger, schema = service.ledger, service.gate.scorer.schema
         async with large_bodies.holding(request, bodies.LARGEST_FEEDBACK) as body:
             if len(body) <= _SHORT_BODY and not (submission := read_labels(body, schema)).listed:
-                outcome = await service.label_lane.submit(submission)
+                outcome = await service.labelling.submit(submission)
             else:
                 is_long = len(body) > _LONG_BODY
                 (outcome,) = await service.run(lambda: label_each(ledger, [read_labels(body, schema)]), long=is_long)
@@ -89,33 +93,34 @@ def create_api(service: Service) -> FastAPI:
     async def decision(id: str) -> Response:
         """The reply as it was given, with its inputs, features, costs and labels."""
         ledger = service.ledger
-        return json_reply(await service.run(lambda: find_decision(ledger, id)))
+        return json_reply(await service.run(lambda: ledger.lookup.decision(id)))
 
-    @api.get("/model", openapi_extra=documented("ModelDescription"))
+    @api.get(roles.open("/model", to="either"), openapi_extra=documented("ModelDescription"))
     async def model() -> Response:
         """The bundle and the costs in force."""
         return json_reply(_description(service.gate.scorer))
 
-    @api.get("/healthz", openapi_extra=documented("Health"))
+    @api.get(roles.open("/healthz", to="anyone"), openapi_extra=documented("Health"))
     async def healthz() -> Response:
         """Passes while the worker answers at all."""
         return json_reply(Health("ok"))
 
-    @api.get("/readyz", openapi_extra=documented("Health", 503))
+    @api.get(roles.open("/readyz", to="anyone"), openapi_extra=documented("Health", 503))
     async def readyz() -> Response:
         """Passes while a payment would be decided and recorded."""
         if cause := service.unreadiness:
             return json_reply(Error("unready", cause), 503, {"retry-after": "1"})
         return json_reply(Health("ready"))
 
-    @api.get("/metrics", openapi_extra=documented(None))
+    @api.get(roles.open("/metrics", to="anyone"), openapi_extra=documented(None))
     async def metrics() -> Response:
         """For Prometheus, summed over all workers."""
         gauges = in_force(service.gate.scorer, ready=service.unreadiness is None)
         return Response(service.metrics.exposition(gauges), media_type=CONTENT_TYPE_LATEST)
 
-    console.add_routes(api, service)
-    add_docs_page(api)
+    add_admin_routes(api, service)
+    add_pages(api, roles)
+    roles.open("/openapi.json", to="anyone")
     return api
 
 

@@ -12,11 +12,11 @@ from fraudgate import logs
 from fraudgate.errors import LedgerError, Problem, Unavailable, UnknownId
 from fraudgate.gate import Gate, Tally
 from fraudgate.http.access import Access
-from fraudgate.http.batching import Lane, Work
+from fraudgate.http.batching import Batcher, Handler, State
 from fraudgate.http.feedback import label_each
 from fraudgate.http.problems import Overloaded
+from fraudgate.inputs.labels import Submission
 from fraudgate.ledger import Ledger
-from fraudgate.ledger.labels import Submission
 from fraudgate.server.metrics import Metrics
 from fraudgate.settings import Settings
 
@@ -24,11 +24,12 @@ Answer = TypeVar("Answer")
 
 MOST_JOBS = 256
 _INLINE_WORK = 3000
+"""In tree nodes a row, as `ModelEntry.work` counts them."""
 _WATCH_SECONDS = 0.5
 _FROZEN_SECONDS = 10
 """A database server that has not answered for this long is given up, and connected to afresh."""
 _QUEUE_DEADLINES = 10
-"""A batch or an admin request may wait this many deadlines for its turn."""
+"""A batch or an admin request may wait this many deadlines for a thread."""
 
 
 class Service:
@@ -36,8 +37,9 @@ class Service:
 
     def __init__(self, settings: Settings, gate: Gate, metrics: Metrics, is_draining: Callable[[], bool]) -> None:
         self.metrics = metrics
-        self.lane: Lane[bytes] = Lane(self._lane_done, goes_first=True)
-        self.label_lane: Lane[Submission] = Lane(lambda _, failure: self._note(failure) if failure else None)
+        scoring, labelling = _handlers(settings, gate)
+        self.scoring = Batcher(scoring, self._batch_done, has_priority=True)
+        self.labelling = Batcher(labelling, lambda _, failure: self._note(failure) if failure else None)
         self._is_draining = is_draining
         self._ledger_is_down = False
         self._last_write = time.monotonic()
@@ -48,30 +50,24 @@ class Service:
     def use(self, settings: Settings, gate: Gate) -> None:
         """Work that has started ends with the old gate."""
         self.settings, self.gate, self.access = settings, gate, Access(settings)
-        deadline, lateness = settings.deadline_ms / 1000, _late if gate.ledger else Overloaded
-        # With no disk to wait for and a quick model, a second thread would only cost time.
-        inline = gate.ledger is None and gate.scorer.model.work <= _INLINE_WORK
-        self.lane.work = Work(gate.decide_each, deadline, lateness, inline)
-        self.label_lane.work = Work(lambda submissions, _: label_each(self.ledger, submissions), deadline, lateness)
+        self.scoring.handler, self.labelling.handler = _handlers(settings, gate)
         if gate.ledger:
-            self.lane.on_thread(partial(_connect, gate.ledger))
+            self.scoring.on_thread(partial(_connect, gate.ledger))
 
     @property
     def ledger(self) -> Ledger:
-        if self.gate.ledger is None:
-            raise UnknownId([Problem("ledger", "is off, so nothing is recorded; set FRAUDGATE_LEDGER")])
-        return self.gate.ledger
+        return _ledger_of(self.gate)
 
     @property
     def unreadiness(self) -> str | None:
         if self._is_draining():
             return "The service is shutting down."
-        if self._ledger_is_down or self.lane.stalled:
+        if self._ledger_is_down or self.scoring.state is State.OVERDUE:
             return "The ledger is not available." if self.gate.ledger else "The service is overloaded."
         return None
 
     async def run(self, job: Callable[[], Answer], *, long: bool = False) -> Answer:
-        """Do blocking work off the event loop. Long jobs take turns, and hold up nothing else."""
+        """Do blocking work off the event loop. Long jobs run one at a time, on a thread of their own."""
         if self._jobs >= MOST_JOBS:
             raise Overloaded
         self._jobs += 1
@@ -94,7 +90,7 @@ class Service:
             waiting.cancel()
             self._jobs -= 1
 
-    def _lane_done(self, tally: Tally, failure: Unavailable | None) -> None:
+    def _batch_done(self, tally: Tally, failure: Unavailable | None) -> None:
         self.metrics.count(tally)
         if failure or tally.decisions:
             self._note(failure)
@@ -105,7 +101,7 @@ class Service:
             if self._ledger_is_down:
                 logs.info("ledger_up", "The ledger is available again.")
         elif not self._ledger_is_down:
-            wait = self.gate.ledger.database.describe_wait() if self.gate.ledger else ""
+            wait = self.gate.ledger.describe_wait() if self.gate.ledger else ""
             logs.error("ledger_down", f"{failure} {wait}".strip())
         self._ledger_is_down = failure is not None
 
@@ -119,13 +115,27 @@ class Service:
                 probe = None
                 self._note(None)
                 continue
-            self.gate.ledger.database.abandon_statements(max(_FROZEN_SECONDS, self.settings.deadline_ms / 1000))
+            self.gate.ledger.abandon_statements(max(_FROZEN_SECONDS, self.settings.deadline_ms / 1000))
             if not probe and (self._ledger_is_down or time.monotonic() - self._last_write > _WATCH_SECONDS):
                 probe = asyncio.wrap_future(self._probing.submit(_probe, self.gate, self._ledger_is_down))
             if probe:
                 await asyncio.wait([probe], timeout=max(self.settings.deadline_ms / 1000, 1))
                 self._note(probe.result() if probe.done() else _late())
                 probe = None if probe.done() else probe
+
+
+def _ledger_of(gate: Gate) -> Ledger:
+    if gate.ledger is None:
+        raise UnknownId([Problem("ledger", "is off, so nothing is recorded; set FRAUDGATE_LEDGER")])
+    return gate.ledger
+
+
+def _handlers(settings: Settings, gate: Gate) -> tuple[Handler[bytes], Handler[Submission]]:
+    deadline, error = settings.deadline_ms / 1000, _late if gate.ledger else Overloaded
+    # With no disk to wait for and a quick model, a second thread would only cost time.
+    inline = gate.ledger is None and gate.scorer.model.work <= _INLINE_WORK
+    labelling = Handler[Submission](lambda requests, _: label_each(_ledger_of(gate), requests), deadline, error)
+    return Handler(gate.decide_each, deadline, error, inline), labelling
 
 
 def _late() -> Unavailable:
@@ -135,12 +145,13 @@ def _late() -> Unavailable:
 def _connect(ledger: Ledger) -> None:
     """So that the first payment does not wait for its thread's connection to open and read the latest ids."""
     with suppress(Exception):  # That payment would meet the same failure, and report it.
-        ledger.answers([""])
+        ledger.payments.answers([""])
 
 
 def _probe(gate: Gate, recovering: bool) -> Unavailable | None:
+    assert gate.recorder
     try:
-        gate.check_ledger(recovering=recovering)
+        gate.recorder.check(recovering=recovering)
     except Unavailable as error:
         return error
     except LedgerError as error:

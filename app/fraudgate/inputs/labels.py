@@ -1,15 +1,30 @@
-"""Reading one label, as POST /feedback and `Gate.feedback` are given it."""
+"""Labels as POST /feedback and `Gate.feedback` are given them."""
 
+from collections.abc import Sequence
 from datetime import UTC
-from typing import Annotated
+from typing import Annotated, NamedTuple
 
 import pydantic
 
-from fraudgate.errors import InvalidTransaction
+from fraudgate.errors import InvalidTransaction, TooLarge
 from fraudgate.inputs import values
-from fraudgate.inputs.requests import problems_in, refusal
+from fraudgate.inputs.requests import LONGEST_BATCH, check_nesting, parse_json, problems_in, refusal
 from fraudgate.inputs.schema import Schema
-from fraudgate.ledger.labels import Report
+
+
+class NewLabel(NamedTuple):
+    transaction_id: str
+    is_fraud: bool
+    reported_at: float | None = None
+    """None means that it is known from now on."""
+
+
+class Submission(NamedTuple):
+    """One request's labels."""
+
+    labels: Sequence[NewLabel]
+    listed: bool
+    """Whether they came as a list, so that a refusal names positions."""
 
 
 class Feedback(pydantic.BaseModel):
@@ -20,7 +35,7 @@ class Feedback(pydantic.BaseModel):
     )
 
 
-def read_report(item: object, schema: Schema) -> Report:
+def read_label(item: object, schema: Schema) -> NewLabel:
     if not isinstance(item, dict):
         raise refusal("body", "must be a JSON object with transaction_id and is_fraud")
     try:
@@ -33,4 +48,19 @@ def read_report(item: object, schema: Schema) -> Report:
         raise InvalidTransaction(problems_in(error)) from None
     except ValueError as error:
         raise refusal("reported_at", str(error)) from None
-    return Report(feedback.transaction_id, feedback.is_fraud, reported_at)
+    return NewLabel(feedback.transaction_id, feedback.is_fraud, reported_at)
+
+
+def read_labels(body: bytes, schema: Schema) -> Submission:
+    document = parse_json(body)
+    items = document if (listed := isinstance(document, list)) else [document]
+    if len(items) > LONGEST_BATCH:
+        raise TooLarge.past("body", LONGEST_BATCH, "labels")
+    check_nesting(items, depth=int(listed))
+    labels = []
+    for position, item in enumerate(items):
+        try:
+            labels.append(read_label(item, schema))
+        except InvalidTransaction as error:
+            raise error.within(str(position)) if listed else error from None
+    return Submission(labels, listed)

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from fraudgate.arrays import Floats, Ints
-from fraudgate.inputs import values
 from fraudgate.inputs.schema import Schema
+from fraudgate.times import iso
 
 Rows = slice | Ints
 
@@ -46,6 +46,11 @@ class Payments:
         return cls(numbers, np.full(len(numbers), np.nan) if index is None else numbers[:, index], texts, times)
 
     @classmethod
+    def of_amounts(cls, amounts: Floats) -> Self:
+        """For deciding again at other costs, which need no other column."""
+        return cls(np.empty((len(amounts), 0)), amounts, {}, None)
+
+    @classmethod
     def from_rows(cls, schema: Schema, rows: Sequence[Sequence[Any]], times: Sequence[float | None]) -> Self:
         """Each row has the values of `Schema.inputs`, None where one is missing."""
         width = len(schema.numeric)
@@ -63,7 +68,7 @@ class Payments:
             for row in np.isnan(numbers).nonzero()[0].tolist():
                 cells[row] = None
         if self.times is not None:
-            moments = [values.iso(moment).split("T", len(schema.time) - 1) for moment in self.times.tolist()]
+            moments = [iso(moment).split("T", len(schema.time) - 1) for moment in self.times.tolist()]
             columns |= dict(zip(schema.time, zip(*moments, strict=True), strict=True))
         if schema.currency:
             columns[schema.currency.column] = [schema.currency.code.upper()] * len(self)

@@ -5,9 +5,8 @@ Each check raises ValueError with a phrase that completes "this value ...".
 
 import time
 
-from fraudgate.inputs.values import SECONDS_IN
+from fraudgate.times import DAY
 
-_DAY = SECONDS_IN["d"]
 _YEAR_1990 = 631_152_000.0
 """An earlier time is a placeholder, such as 0, or comes from a clock that was never set."""
 
@@ -21,13 +20,13 @@ def check_payment(moment: float, trained_on: Period) -> None:
     # Some data sets count seconds from their own start, and their bundles are sent the same.
     if moment < _YEAR_1990 <= last_trained:
         raise ValueError("is before 1990, so it is a placeholder and not the payment's time")
-    if moment > max(time.time(), last_trained) + 366 * _DAY:
+    if moment > max(time.time(), last_trained) + 366 * DAY:
         raise ValueError("is more than a year in the future")
 
 
 def is_in_the_future(reported_at: float, now: float) -> bool:
     """A day's grace allows for a report time in the wrong time zone."""
-    return not reported_at <= now + _DAY
+    return not reported_at <= now + DAY
 
 
 def check_report(reported_at: float, paid_at: float | None, now: float) -> None:
@@ -36,5 +35,5 @@ def check_report(reported_at: float, paid_at: float | None, now: float) -> None:
     if paid_at is None and reported_at < _YEAR_1990:
         raise ValueError("is before 1990, so it is a placeholder and not the report's time")
     # A report with a date and no hour, from another time zone, can seem more than a day early.
-    if paid_at is not None and reported_at < max(min(paid_at, now) - 2 * _DAY, 0):
+    if paid_at is not None and reported_at < max(min(paid_at, now) - 2 * DAY, 0):
         raise ValueError("is before its payment")

@@ -17,6 +17,7 @@ from fraudgate.inputs import possible_times, values
 from fraudgate.inputs.payments import Payments
 from fraudgate.inputs.schema import Field, Kind, Schema
 
+LONGEST_BATCH = 10_000
 DEEPEST_NESTING = 32
 
 Inputs = msgspec.Struct

@@ -1,22 +1,20 @@
 """What the columns mean: the schema file a user writes, and the fields that training resolves from it."""
 
 import tomllib
-from collections.abc import Collection
-from difflib import get_close_matches
 from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Literal, Self
 from zoneinfo import ZoneInfo
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, ValidationError, model_validator
+from pydantic import AfterValidator, BeforeValidator, ValidationError, model_validator
 
+from fraudgate.documents import Document, did_you_mean, explain
 from fraudgate.errors import DataError
 from fraudgate.inputs import values
 
 DEFAULT_ID = "transaction_id"
 DEFAULT_LABEL_WAIT = "30d"
 MOST_ENTITIES = 8
-_PLAINER = {"extra_forbidden": "is not a known key; check its spelling", "missing": "is missing; add it"}
 
 Kind = Literal["number", "boolean", "category", "entity", "time", "currency"]
 
@@ -39,16 +37,12 @@ Columns = Annotated[tuple[str, ...], BeforeValidator(lambda one: (one,) if isins
 Duration = Annotated[str, AfterValidator(_checked_duration)]
 
 
-class Frozen(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid")
-
-
-class Currency(Frozen):
+class Currency(Document):
     column: str
     code: str
 
 
-class SchemaFile(Frozen):
+class SchemaFile(Document):
     """The keys of a schema file. docs/schema.md describes each."""
 
     label: str
@@ -66,7 +60,7 @@ class SchemaFile(Frozen):
     categorical: Columns = ()
     optional: Columns = ()
     trusted: Columns = ()
-    entities: dict[str, Columns] = {}
+    entities: dict[str, Columns] = {}  # noqa: RUF012 - Pydantic copies it.
 
     @model_validator(mode="after")
     def _hangs_together(self) -> Self:
@@ -103,7 +97,7 @@ class SchemaFile(Frozen):
                 "Move it above that line or, if it is one, give it another name."
             )
         try:
-            return cls.model_validate(document)
+            return cls.model_validate(document, extra="forbid")
         except ValidationError as error:
             raise DataError(f"{path}: {explain(error)}.") from None
 
@@ -134,7 +128,7 @@ class SchemaFile(Frozen):
         return values.instant(value, zone=self.zone, time_format=self.time_format)
 
 
-class Field(Frozen):
+class Field(Document):
     """One field of a request."""
 
     name: str
@@ -157,6 +151,13 @@ class Schema(SchemaFile):
 
     def names(self, *kinds: Kind) -> list[str]:
         return [field.name for field in self.fields if field.kind in kinds]
+
+    def lacks_for(self, wanted: "Schema") -> str | None:
+        """Why payments that were recorded under this schema cannot be scored under another."""
+        for field in wanted.fields:
+            if self.kinds.get(field.name, None if field.required else field.kind) != field.kind:
+                return f'the ledger has not recorded "{field.name}" as a field of the kind {field.kind}'
+        return None
 
     @cached_property
     def numeric(self) -> list[str]:
@@ -181,18 +182,3 @@ class Schema(SchemaFile):
     @cached_property
     def amount_index(self) -> int | None:
         return self.numeric.index(self.amount) if self.amount else None
-
-
-def did_you_mean(name: str, known: Collection[str]) -> str:
-    """A sentence and a space, or nothing. The bar is high, since names that share a prefix are all somewhat alike."""
-    return "".join(f"Did you mean {near}? " for near in get_close_matches(name, known, n=1, cutoff=0.8))
-
-
-def explain(error: ValidationError) -> str:
-    """Pydantic's findings, by key and without the values."""
-    findings = []
-    for finding in error.errors(include_input=False, include_url=False):
-        place = ".".join(map(str, finding["loc"]))
-        message = _PLAINER.get(finding["type"]) or finding["msg"].removeprefix("Value error, ")
-        findings.append(f"{place}: {message}" if place else message)
-    return "; ".join(findings)

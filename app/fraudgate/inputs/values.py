@@ -5,7 +5,7 @@ Each function raises ValueError with a phrase that completes "this value ...", a
 
 import re
 import unicodedata
-from datetime import UTC, datetime, timedelta, tzinfo
+from datetime import datetime, timedelta, tzinfo
 from functools import lru_cache
 from typing import Final
 
@@ -197,10 +197,6 @@ def _by_spelling(text: str) -> datetime:
             "is not an ISO 8601 time or epoch seconds; another spelling needs a time_format "
             'in the schema, such as "%d/%m/%Y %H:%M:%S", to say which number is the day'
         ) from None
-
-
-def iso(seconds: float) -> str:
-    return datetime.fromtimestamp(seconds, UTC).isoformat().replace("+00:00", "Z")
 
 
 @lru_cache(maxsize=4096)

@@ -16,8 +16,6 @@ from fraudgate.bundles.store import Store, StoreError
 from fraudgate.decisions.scorer import Scorer
 from fraudgate.jobs.window import Window, read_window, settled
 from fraudgate.ledger import Ledger
-from fraudgate.ledger.outcomes import newest_seq
-from fraudgate.ledger.rebuilding import missing_input
 from fraudgate.settings import Settings
 
 FEWEST_PAYMENTS, FEWEST_FRAUDS = 300, 10
@@ -27,7 +25,7 @@ _STUDENT_T = 2.045
 """For a 95% interval with 29 degrees of freedom."""
 
 
-class Trial(NamedTuple):
+class PairedTest(NamedTuple):
     payments: int
     frauds: float
     current_cost: float
@@ -36,7 +34,7 @@ class Trial(NamedTuple):
     most_saving: float
 
     @classmethod
-    def of(cls, current: Floats, challenger: Floats, labels: Floats) -> "Trial":
+    def of(cls, current: Floats, challenger: Floats, labels: Floats) -> "PairedTest":
         """From what each payment cost under each bundle, in order of time."""
         savings = np.array([block.sum() for block in np.array_split(current - challenger, _BLOCKS)])
         margin = _STUDENT_T * savings.std(ddof=1) * np.sqrt(_BLOCKS)
@@ -78,26 +76,27 @@ def promote_if_better(
     *,
     now: float,
     advance: Callable[[int], None] = lambda rows: None,
-) -> Trial:
+) -> PairedTest:
     serving = store.current
     current = Bundle.read(serving)
     if challenger.digest == current.digest:
         raise StoreError(f"Bundle {challenger.version} is already the current one.")
-    if cause := missing_input(current.schema, challenger.schema):
+    if cause := current.schema.lacks_for(challenger.schema):
         raise StoreError(f"Bundle {challenger.version} cannot be tested: {cause}. --force promotes it untested.")
     scorers = [servable(bundle, settings) for bundle in (current, challenger)]
     # If the current bundle's period is unknown, any rows that it saw can only count against the challenger.
     since = max(_trained_until(challenger), (current.manifest.training.period or (0, 0))[1])
-    chosen = settled(ledger, through=newest_seq(ledger), now=now, since=since)
-    windows = [read_window(ledger, current.schema, chosen, advance)] * 2
+    chosen = settled(ledger, through=ledger.payments.newest(), now=now, since=since)
+    needed = {*current.manifest.feature_names, *challenger.manifest.feature_names}
+    windows = [read_window(ledger, current.schema, chosen, advance, needed)] * 2
     if challenger.schema != current.schema:
-        windows[1] = read_window(ledger, challenger.schema, chosen, advance)
+        windows[1] = read_window(ledger, challenger.schema, chosen, advance, needed)
         shared = np.intersect1d(windows[0].seqs, windows[1].seqs)
         windows = [window.take(np.isin(window.seqs, shared).nonzero()[0]) for window in windows]
-    trial = Trial.of(_costs(scorers[0], windows[0]), _costs(scorers[1], windows[1]), windows[0].labels)
-    if trial.passed:
-        store.promote(challenger, over=serving, evidence=trial._asdict())
-    return trial
+    test = PairedTest.of(_costs(scorers[0], windows[0]), _costs(scorers[1], windows[1]), windows[0].labels)
+    if test.passed:
+        store.promote(challenger, over=serving, evidence=test._asdict())
+    return test
 
 
 def _trained_until(bundle: Bundle) -> float:
@@ -110,6 +109,5 @@ def _trained_until(bundle: Bundle) -> float:
 def _costs(scorer: Scorer, window: Window) -> Floats:
     if not len(window):
         return np.empty(0)
-    probabilities = scorer.model.probabilities(scorer.encoder.matrix(window.payments, window.history))
-    decisions = scorer.costs.decide(probabilities, window.payments.amounts).decisions
+    decisions = scorer.policy.decide(window.payments, scorer.probabilities(window.payments, window.history)).actions
     return scorer.costs.incurred(decisions, window.labels, window.payments.amounts)

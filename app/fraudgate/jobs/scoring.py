@@ -13,7 +13,7 @@ import msgspec
 import polars as pl
 
 from fraudgate.arrays import Ints, Matrix
-from fraudgate.decisions.costs import DECISIONS
+from fraudgate.decisions.actions import NAMES
 from fraudgate.decisions.scorer import Scorer
 from fraudgate.features.history.recipe import Recipe
 from fraudgate.inputs.files.records import Records, read_all, read_chunks
@@ -109,8 +109,8 @@ def _scores(scorer: Scorer, records: Records, history: Matrix | None) -> pl.Data
     columns = (
         records.ids.zip_with(records.ids.is_not_null(), pl.Series(records.rows).cast(pl.String)),
         assessment.probabilities,
-        pl.Series(DECISIONS).gather(assessment.rulings.decisions),
-        assessment.rulings.thresholds,
+        pl.Series(assessment.decisions.actions).replace_strict(NAMES, return_dtype=pl.String),
+        assessment.decisions.thresholds,
         codes,
         details,
     )

@@ -1,6 +1,6 @@
 """A stretch of the ledger in which every payment has its label: what `learn` fits on and `promote` tests on."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,13 +8,12 @@ import polars as pl
 
 from fraudgate.arrays import Floats, Ints, Matrix
 from fraudgate.errors import Unavailable
-from fraudgate.features.history.recipe import DAY, MEMORY, Recipe
+from fraudgate.features.history.recipe import MEMORY, Recipe
 from fraudgate.inputs.payments import Payments, Texts
 from fraudgate.inputs.schema import Schema
 from fraudgate.ledger import Ledger
-from fraudgate.ledger.outcomes import PENDING, REPORTED, ROWS_PER_READ, read_outcomes
-from fraudgate.ledger.rebuilding import Recorded, rebuild
-from fraudgate.ledger.text_fields import history_cells
+from fraudgate.ledger.outcomes import PENDING, REPORTED, ROWS_PER_READ
+from fraudgate.times import DAY
 
 MOST_PAYMENTS = 1_000_000
 
@@ -46,10 +45,10 @@ def settled(ledger: Ledger, *, through: int, now: float, since: float = -np.inf,
     pending_from, latest = now + DAY, -np.inf
     while through > 0:
         after = max(through - ROWS_PER_READ, 0)
-        chunk = next(read_outcomes(ledger, after=after, through=through, now=now), None)
+        chunk = next(ledger.outcomes.read(after=after, through=through, now=now), None)
         through = after
         if chunk is None:
-            through = ledger.connection.value("SELECT MAX(seq) FROM payments WHERE seq <= ?", [after]) or 0
+            through = ledger.payments.newest(up_to=after)
             continue
         times = chunk["time"].to_numpy()
         pending_from = times[(chunk["label_source"] == PENDING).to_numpy()].min(initial=pending_from)
@@ -60,28 +59,28 @@ def settled(ledger: Ledger, *, through: int, now: float, since: float = -np.inf,
             break
     found = pl.concat(kept).filter(pl.col("time") < pending_from, pl.col("time") > since)
     found = found.filter(pl.col("time") > pl.col("time").max() - span)
-    # Thinning takes no notice of labels, so the fraud rate stays true.
-    return found.filter(pl.Series(lots(found["seq"].to_numpy()) * found.height < MOST_PAYMENTS)).sort("seq")
+    # The sample takes no notice of labels, so the fraud rate stays true.
+    return found.filter(pl.Series(unit_hashes(found["seq"].to_numpy()) * found.height < MOST_PAYMENTS)).sort("seq")
 
 
-def lots(numbers: Ints) -> Floats:
-    """A lot from 0 to 1 for each number, evenly spread and the same in every run."""
+def unit_hashes(numbers: Ints) -> Floats:
+    """A hash of each number, evenly spread from 0 to 1 and the same in every run."""
     return np.asarray(numbers.astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15) / 2.0**64)
 
 
 def read_window(
-    ledger: Ledger, schema: Schema, chosen: pl.DataFrame, advance: Callable[[int], None] = lambda rows: None
+    ledger: Ledger,
+    schema: Schema,
+    chosen: pl.DataFrame,
+    advance: Callable[[int], None] = lambda rows: None,
+    needed: Collection[str] | None = None,
 ) -> Window:
     """Those of the payments from `settled` that a bundle with this schema can score, in order of time."""
-    sql = "SELECT seq, policy, event_time, inputs, features FROM payments WHERE seq IN (*)"
-    seqs: list[int] = []
-    parts = [rebuild(ledger, schema, [])]
+    parts = [ledger.rebuilding.payments([], schema)]
     for chunk in chosen.iter_slices(ROWS_PER_READ):
-        found = sorted(ledger.connection.among(sql, chunk["seq"].to_list()))
-        parts.append(rebuild(ledger, schema, [Recorded(*row[1:]) for row in found]))
-        seqs += [found[row][0] for row in parts[-1].rows.tolist()]
-        advance(len(found))
-    usable = chosen.filter(pl.col("seq").is_in(seqs))
+        parts.append(ledger.rebuilding.payments(chunk["seq"].to_list(), schema, needed))
+        advance(chunk.height)
+    usable = chosen.filter(pl.Series(np.isin(chosen["seq"], np.concatenate([part.seqs for part in parts]))))
     each = [part.payments for part in parts]
     payments = Payments.of(
         schema,
@@ -92,8 +91,8 @@ def read_window(
     history = None
     if recipe := Recipe.of(schema):
         history = np.concatenate([part.history for part in parts if part.history is not None])
-        if (undescribed := np.concatenate([part.undescribed for part in parts])).any():
-            history[undescribed] = _replayed(ledger, recipe, usable.filter(undescribed))
+        if (lacks_history := np.concatenate([part.lacks_history for part in parts])).any():
+            history[lacks_history] = _replayed(ledger, recipe, usable.filter(lacks_history))
     window = Window(usable["seq"].to_numpy(), usable["time"].to_numpy(), usable["label"].to_numpy(), payments, history)
     return window.take(np.argsort(window.times, kind="stable"))
 
@@ -106,12 +105,10 @@ def _replayed(ledger: Ledger, recipe: Recipe, wanted: pl.DataFrame) -> Matrix:
     matters = pl.col("time").is_between(times.min() - MEMORY - recipe.label_delay, times.max())
     fraud = ((pl.col("label_source") == REPORTED) & (pl.col("label") == 1)).cast(pl.Float64)
     parts, cells = [], {column: list[str | None]() for column in recipe.columns}
-    for chunk in read_outcomes(ledger, also=["inputs"]):
+    for chunk in ledger.outcomes.read(also=["inputs"]):
         chunk = chunk.filter(matters)
         parts.append(chunk.select("seq", "time", "amount", "label_reported_at", fraud=fraud))
-        for column, found in history_cells(
-            ledger, recipe, chunk["policy"].to_list(), chunk["inputs"].to_list()
-        ).items():
+        for column, found in ledger.text_fields.history_cells(recipe, chunk.select("policy", "inputs").rows()).items():
             cells[column] += found
     seqs, moments, amounts, reported_at, frauds = (column.to_numpy() for column in pl.concat(parts))
     texts = {column: Texts.of(found) for column, found in cells.items()}

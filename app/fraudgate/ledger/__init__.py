@@ -1,5 +1,18 @@
-"""The durable record of payments, decisions and labels, and the history cache that is built from it."""
+"""The durable record of payments, decisions and labels, and the history that is built from it. All SQL is here."""
 
+from fraudgate.ledger.configurations import Configuration
 from fraudgate.ledger.core import Ledger
+from fraudgate.ledger.payments import StoredPayment
+from fraudgate.ledger.recording import Answers, NewPayments, PastPayment, Recorder
+from fraudgate.ledger.tables import PAUSE_BETWEEN_WRITES
 
-__all__ = ["Ledger"]
+__all__ = [
+    "PAUSE_BETWEEN_WRITES",
+    "Answers",
+    "Configuration",
+    "Ledger",
+    "NewPayments",
+    "PastPayment",
+    "Recorder",
+    "StoredPayment",
+]

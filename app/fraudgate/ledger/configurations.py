@@ -1,18 +1,19 @@
-"""What was in force when a payment was recorded. Payments refer to one of these, and do not repeat it."""
+"""The bundle, model and costs that were in force when a payment was recorded. Their table is `policies`."""
 
+import time
 from functools import cached_property
 from typing import Self
 
-from pydantic import ConfigDict, Field
+from pydantic import Field
 
 from fraudgate.bundles.bundle import Bundle, checksum
 from fraudgate.decisions.costs import Costs
-from fraudgate.inputs.schema import Frozen, Schema
+from fraudgate.documents import Document
+from fraudgate.inputs.schema import Schema
+from fraudgate.ledger.tables import Part
 
 
-class Policy(Frozen):
-    model_config = ConfigDict(serialize_by_alias=True, validate_by_name=True)
-
+class Configuration(Document):
     bundle: str
     """The bundle's whole hash."""
     input_schema: Schema = Field(alias="schema")
@@ -24,9 +25,42 @@ class Policy(Frozen):
 
     @classmethod
     def of(cls, bundle: Bundle, model: str | None = None, costs: Costs | None = None) -> Self:
-        features = [feature.name for feature in bundle.manifest.features]
+        features = bundle.manifest.feature_names
         return cls(bundle=bundle.digest, schema=bundle.schema, features=features, model=model, costs=costs)
 
     @cached_property
     def id(self) -> str:
         return checksum(self.model_dump_json().encode())[:16]
+
+
+class Configurations(Part):
+    @cached_property
+    def _known(self) -> dict[str, Configuration]:
+        return {}
+
+    def __getitem__(self, name: str) -> Configuration:
+        if name not in self._known:
+            document = self._sql.value("SELECT document FROM policies WHERE id = ?", [name])
+            self._known[name] = Configuration.model_validate_json(document)
+        return self._known[name]
+
+    def all(self, *, in_use: bool = False) -> dict[str, Configuration]:
+        """By id, oldest first. `in_use` keeps those that have payments, which takes a read of every payment."""
+        condition = "WHERE id IN (SELECT DISTINCT policy FROM payments)" * in_use
+        return {
+            name: self[name]
+            for (name,) in self._sql.execute(f"SELECT id FROM policies {condition} ORDER BY created_at")
+        }
+
+    def register(self, configuration: Configuration) -> None:
+        row = (configuration.id, time.time(), configuration.model_dump_json())
+        with self._sql.transaction():
+            for column in configuration.input_schema.secret:
+                earlier = {each.input_schema.kinds.get(column) for each in self.all().values()}
+                if "category" in earlier and "entity" not in earlier:
+                    self._sql.set_meta(f"ignores_case:{column}", "")
+            self._sql.insert("policies (id, created_at, document)", [row], "ON CONFLICT DO NOTHING")
+
+    def ignores_case(self, column: str) -> bool:
+        """True of an entity column that began as a category, whose earlier values have lost their letter case."""
+        return self._sql.meta(f"ignores_case:{column}") is not None

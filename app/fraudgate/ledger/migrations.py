@@ -1,4 +1,4 @@
-"""The ledger's tables, as the migrations from each format to the next. docs/ledger.md describes them.
+"""The ledger's tables, as the migrations from each format to the next. docs/architecture.md describes them.
 
 A released migration is never edited: a change is a new one. All the missing ones run in one transaction.
 """
@@ -39,6 +39,9 @@ def _respell_ids(connection: Connection, ids: IdCipher) -> None:
             connection.rename_payment(seq, new, with_id(reply, old, new) if reply and is_encrypted else reply)
 
 
+BREAKING = {1, 2}
+"""The formats that the release before cannot use. Any other must only add to the tables, with defaults for new
+columns, so that older replicas go on serving during a rolling upgrade."""
 MIGRATIONS: Sequence[Sequence[Step]] = [
     [
         "CREATE TABLE meta (name {text} PRIMARY KEY, value TEXT NOT NULL)",
@@ -82,6 +85,7 @@ MIGRATIONS: Sequence[Sequence[Step]] = [
 
 
 def format_of(database: Database) -> int:
+    """0 for an empty database. It refuses a format that this release cannot use."""
     connection = database.connection
     tables = {name for (name,) in connection.execute(database.tables_sql)}
     if "meta" not in tables:
@@ -90,8 +94,8 @@ def format_of(database: Database) -> int:
                 f"The database {database.name} has another program's tables. Give FRAUDGATE_LEDGER one of its own."
             )
         return 0
-    found = int(connection.value("SELECT value FROM meta WHERE name = 'format'") or 0)
-    if found > len(MIGRATIONS):
+    found = int(connection.meta("format") or 0)
+    if found > len(MIGRATIONS) and int(connection.meta(f"format {found} needs") or found) > len(MIGRATIONS):
         raise LedgerError(
             f"The ledger {database.name} has format {found}, and this release reads up to format "
             f"{len(MIGRATIONS)}. Upgrade fraudgate."
@@ -110,5 +114,6 @@ def migrate(database: Database, ids: IdCipher) -> None:
                 sql = step if isinstance(step, str) else step.sql
                 database.connection.execute(re.sub(r"{(\w+)}", lambda name: database.types.get(name[1], name[0]), sql))
     if found < len(MIGRATIONS):
-        row = ("format", str(len(MIGRATIONS)))
-        database.connection.insert("meta", [row], "ON CONFLICT (name) DO UPDATE SET value = excluded.value")
+        latest = len(MIGRATIONS)
+        database.connection.set_meta("format", str(latest))
+        database.connection.set_meta(f"format {latest} needs", str(max(each for each in BREAKING if each <= latest)))

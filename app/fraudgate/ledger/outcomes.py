@@ -1,6 +1,6 @@
 """The one rule for what a recorded payment turned out to be, behind export, whatif, learn and promote.
 
-- A report wins.
+- A reported label wins.
 - An unreported approval is legitimate once older than `label_maturity`, and pending until then.
 - An unreported decline or review never had the chance to become a chargeback. It counts at its recorded
   probability, and is marked as estimated.
@@ -11,8 +11,8 @@ from collections.abc import Iterator, Sequence
 
 import polars as pl
 
-from fraudgate.decisions.costs import APPROVE
-from fraudgate.ledger.core import Ledger
+from fraudgate.decisions.actions import APPROVE
+from fraudgate.ledger.tables import Part
 
 REPORTED, MATURED, ESTIMATED, PENDING = "reported", "matured", "estimated", "pending"
 ROWS_PER_READ = 10_000
@@ -31,48 +31,47 @@ _ALWAYS = {
 _ON_REQUEST = {"id": pl.String, "inputs": pl.Binary, "features": pl.Binary, "reply": pl.String}
 
 
-def newest_seq(ledger: Ledger) -> int:
-    return int(ledger.connection.value("SELECT MAX(seq) FROM payments") or 0)
+class OutcomeReader(Part):
+    def read(
+        self,
+        *,
+        after: int = 0,
+        through: int | None = None,
+        also: Sequence[str] = (),
+        now: float | None = None,
+    ) -> Iterator[pl.DataFrame]:
+        """Payments with `after < seq <= through`, in chunks, oldest first. No lock or snapshot is held between chunks.
 
+        Columns: seq, recorded_at, amount, policy, probability and decision (null if backfilled); time, which is the
+        payment's own or else recorded_at; label, label_source and label_reported_at; and those named in `also`.
+        """
+        through = self._ledger.payments.newest() if through is None else through
+        columns = _ALWAYS | {f"p.{name}": _ON_REQUEST[name] for name in also}
+        schema = {name.split()[-1].removeprefix("p.").removeprefix("l."): kind for name, kind in columns.items()}
+        sql = (
+            f"SELECT {', '.join(columns)} FROM payments p LEFT JOIN labels l ON l.payment = p.seq AND l.in_force = 1 "
+            "WHERE p.seq > ? AND p.seq <= ? ORDER BY p.seq LIMIT ?"
+        )
+        now = time.time() if now is None else now
+        while rows := self._sql.execute(sql, [after, through, ROWS_PER_READ]):
+            after = rows[-1][0]
+            yield self._with_labels(pl.DataFrame(dict(zip(schema, zip(*rows, strict=True), strict=True)), schema), now)
 
-def read_outcomes(
-    ledger: Ledger,
-    *,
-    after: int = 0,
-    through: int | None = None,
-    also: Sequence[str] = (),
-    now: float | None = None,
-) -> Iterator[pl.DataFrame]:
-    """Payments with `after < seq <= through`, in chunks, oldest first. No lock or snapshot is held between chunks.
-
-    Columns: seq, recorded_at, amount, policy, probability and decision (null if backfilled); time, which is the
-    payment's own or else recorded_at; label, label_source and label_reported_at; and those named in `also`.
-    """
-    through = newest_seq(ledger) if through is None else through
-    columns = _ALWAYS | {f"p.{name}": _ON_REQUEST[name] for name in also}
-    schema = {name.split()[-1].removeprefix("p.").removeprefix("l."): kind for name, kind in columns.items()}
-    sql = (
-        f"SELECT {', '.join(columns)} FROM payments p LEFT JOIN labels l ON l.payment = p.seq AND l.in_force = 1 "
-        "WHERE p.seq > ? AND p.seq <= ? ORDER BY p.seq LIMIT ?"
-    )
-    now = time.time() if now is None else now
-    while rows := ledger.connection.execute(sql, [after, through, ROWS_PER_READ]):
-        after = rows[-1][0]
-        yield _with_labels(pl.DataFrame(dict(zip(schema, zip(*rows, strict=True), strict=True)), schema), ledger, now)
-
-
-def _with_labels(frame: pl.DataFrame, ledger: Ledger, now: float) -> pl.DataFrame:
-    waits = {policy: ledger.policy(policy).input_schema.label_maturity_seconds for policy in frame["policy"].unique()}
-    moment = pl.coalesce("event_time", "recorded_at")
-    source = (
-        pl.when(pl.col("is_fraud").is_not_null()).then(pl.lit(REPORTED))
-        .when(pl.col("decision") != APPROVE).then(pl.lit(ESTIMATED))
-        .when(moment + pl.col("policy").replace_strict(waits, return_dtype=pl.Float64) < now).then(pl.lit(MATURED))
-        .otherwise(pl.lit(PENDING))
-    )  # fmt: skip
-    unreported = pl.when(source == ESTIMATED).then("probability").when(source == MATURED).then(0.0)
-    return frame.with_columns(
-        time=moment,
-        label=pl.coalesce("is_fraud", unreported),
-        label_source=source,
-    ).drop("event_time", "is_fraud")
+    def _with_labels(self, frame: pl.DataFrame, now: float) -> pl.DataFrame:
+        waits = {
+            name: self._ledger.configurations[name].input_schema.label_maturity_seconds
+            for name in frame["policy"].unique()
+        }
+        moment = pl.coalesce("event_time", "recorded_at")
+        source = (
+            pl.when(pl.col("is_fraud").is_not_null()).then(pl.lit(REPORTED))
+            .when(pl.col("decision") != APPROVE).then(pl.lit(ESTIMATED))
+            .when(moment + pl.col("policy").replace_strict(waits, return_dtype=pl.Float64) < now).then(pl.lit(MATURED))
+            .otherwise(pl.lit(PENDING))
+        )  # fmt: skip
+        unreported = pl.when(source == ESTIMATED).then("probability").when(source == MATURED).then(0.0)
+        return frame.with_columns(
+            time=moment,
+            label=pl.coalesce("is_fraud", unreported),
+            label_source=source,
+        ).drop("event_time", "is_fraud")

@@ -1,57 +1,55 @@
 """Recorded payments as another bundle would have seen them: for the shadow, for learning and for promotion."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from fraudgate.arrays import Flags, Ints, Matrix
+from fraudgate.features.encoder import history_columns
 from fraudgate.features.history.recipe import Recipe
 from fraudgate.inputs.payments import Payments
 from fraudgate.inputs.schema import Schema
-from fraudgate.ledger import Ledger
-from fraudgate.ledger.core import unpack_inputs
+from fraudgate.ledger.tables import Part, unpack_inputs
 
-
-class Recorded(NamedTuple):
-    """The columns of `payments` that this needs."""
-
-    policy: str
-    time: float | None
-    inputs: bytes
-    features: bytes | None
+_PAYMENTS = "SELECT seq, decision, policy, event_time, inputs, features FROM payments WHERE seq IN (*)"
+UNDECIDED = -1
 
 
 class Rebuilt(NamedTuple):
-    rows: Ints
-    """Which of those given have the inputs that the schema needs."""
+    seqs: Ints
+    """Of the payments that have the inputs that the schema needs, in order."""
+    actions: Ints
+    """UNDECIDED for a payment that was backfilled."""
     payments: Payments
     history: Matrix | None
-    undescribed: Flags
-    """Payments whose history is left at zero: they were backfilled, or decided with other history features."""
+    lacks_history: Flags
+    """True of payments that were backfilled, or decided without one of the history features that are needed."""
 
 
-def missing_input(recorded: Schema, wanted: Schema) -> str | None:
-    """Why payments that were recorded under one schema cannot be scored under another."""
-    for field in wanted.fields:
-        if recorded.kinds.get(field.name, None if field.required else field.kind) != field.kind:
-            return f'the ledger has not recorded "{field.name}" as a field of the kind {field.kind}'
-    return None
+class Rebuilding(Part):
+    def payments(self, seqs: Sequence[int], schema: Schema, needed: Collection[str] | None = None) -> Rebuilt:
+        """History features are those recorded with the decision, so nothing that came later can leak into them.
 
-
-def rebuild(ledger: Ledger, schema: Schema, recorded: Sequence[Recorded]) -> Rebuilt:
-    """History features are the ones recorded with the decision, so nothing that came later can leak into them."""
-    schemas = {name: ledger.policy(name).input_schema for name in {row.policy for row in recorded}}
-    recipes = {name: Recipe.of(each) for name, each in schemas.items() if not missing_input(each, schema)}
-    rows = [at for at, row in enumerate(recorded) if row.policy in recipes]
-    kept = [recorded[at] for at in rows]
-    inputs = [list(map(unpack_inputs(row.inputs).get, schema.inputs)) for row in kept]
-    payments = Payments.from_rows(schema, inputs, [row.time for row in kept])
-    history, undescribed = None, np.zeros(len(kept), np.bool_)
-    if recipe := Recipe.of(schema):
-        size = 4 * len(recipe.features)
-        alike = {name for name, each in recipes.items() if each == recipe}
-        columns = [row.features[-size:] if row.features and row.policy in alike else None for row in kept]
-        history = np.frombuffer(b"".join(each or bytes(size) for each in columns), "<f4").reshape(-1, size // 4)
-        undescribed[:] = [each is None for each in columns]
-    return Rebuilt(np.array(rows, np.int64), payments, history, undescribed)
+        `needed` names the features that a bundle was trained on. By default it is all that this release has.
+        """
+        rows = sorted(self._sql.among(_PAYMENTS, seqs))
+        found = {name: self._ledger.configurations[name] for name in {row[2] for row in rows}}
+        usable = {name: each for name, each in found.items() if not each.input_schema.lacks_for(schema)}
+        rows = [row for row in rows if row[2] in usable]
+        inputs = [list(map(unpack_inputs(row[4]).get, schema.inputs)) for row in rows]
+        payments = Payments.from_rows(schema, inputs, [row[3] for row in rows])
+        history, lacks_history = None, np.zeros(len(rows), np.bool_)
+        if recipe := Recipe.of(schema):
+            history, lacks_history = np.full((len(rows), len(recipe.features)), np.nan, np.float32), ~lacks_history
+            for name, each in usable.items():
+                columns = history_columns(each.input_schema, each.features)
+                has_all = all(one in columns for one in recipe.positions if needed is None or one in needed)
+                chosen = [at for at, row in enumerate(rows) if row[2] == name and row[5]]
+                if chosen and has_all and Recipe.of(each.input_schema) == recipe:
+                    recorded = np.frombuffer(b"".join(rows[at][5] for at in chosen), "<f4").reshape(len(chosen), -1)
+                    shared = [one for one in recipe.positions if one in columns]
+                    places = np.ix_(chosen, [recipe.positions[one] for one in shared])
+                    history[places], lacks_history[chosen] = recorded[:, [columns[one] for one in shared]], False
+        numbers = np.array([(row[0], UNDECIDED if row[1] is None else row[1]) for row in rows], np.int64).reshape(-1, 2)
+        return Rebuilt(numbers[:, 0], numbers[:, 1], payments, history, lacks_history)

@@ -1,5 +1,5 @@
 """Watching the model from outside the request path: drift, outcomes and the shadow."""
 
-from fraudgate.monitoring.figures import Board, Drift, Figures, InputDrift, Outcomes, Shadow
+from fraudgate.monitoring.figures import Drift, Figures, InputDrift, Outcomes, Shadow, SharedFigures
 
-__all__ = ["Board", "Drift", "Figures", "InputDrift", "Outcomes", "Shadow"]
+__all__ = ["Drift", "Figures", "InputDrift", "Outcomes", "Shadow", "SharedFigures"]

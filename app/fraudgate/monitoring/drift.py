@@ -6,10 +6,9 @@ import numpy as np
 from fraudgate.bundles.bundle import Bundle
 from fraudgate.bundles.manifest import Distribution
 from fraudgate.features.encoder import features_of
-from fraudgate.features.history.recipe import DAY
 from fraudgate.ledger import Ledger
 from fraudgate.monitoring.figures import Drift, InputDrift
-from fraudgate.monitoring.timeline import last_before, time_at
+from fraudgate.times import DAY
 
 FEWEST_PAYMENTS, MOST_PAYMENTS = 500, 1000
 """By chance alone, 500 payments in ten bins give a PSI of about 0.02."""
@@ -35,20 +34,23 @@ def psi(expected: list[float], found: list[float]) -> float:
 
 def measure_drift(ledger: Ledger, bundle: Bundle, model: str, newest: int) -> Drift | None:
     """From an even sample of the day up to payment `newest`, so that every hour has its usual weight."""
-    after = min(last_before(ledger, time_at(ledger, newest) - DAY, newest), max(newest - MOST_PAYMENTS, 0))
+    after = min(
+        ledger.payments.last_before(ledger.payments.time_at(newest) - DAY, newest), max(newest - MOST_PAYMENTS, 0)
+    )
     sample = np.unique(np.linspace(after + 1, newest, MOST_PAYMENTS).astype(np.int64)).tolist()
-    sql = "SELECT policy, probability, features, reply FROM payments WHERE seq IN (*) AND reply IS NOT NULL"
     rows = [
         row
-        for policy, *row in ledger.connection.among(sql, sample)
-        if (ledger.policy(policy).bundle, ledger.policy(policy).model) == (bundle.digest, model)
+        for row in ledger.payments.scores(sample)
+        if (row.configuration.bundle, row.configuration.model) == (bundle.digest, model)
     ]
     if len(rows) < FEWEST_PAYMENTS:
         return None
-    probabilities, features, replies = zip(*rows, strict=True)
+    _, probabilities, features, replies = zip(*rows, strict=True)
     matrix = np.frombuffer(b"".join(features), "<f4").reshape(len(rows), -1)
     inputs = []
-    for feature, reference, column in zip(features_of(bundle.schema), bundle.manifest.features, matrix.T, strict=True):
+    for feature, reference, column in zip(
+        features_of(bundle.schema, bundle.manifest.feature_names), bundle.manifest.features, matrix.T, strict=True
+    ):
         # Any one day differs from a whole training period in these.
         if feature.kind not in ("hour", "weekday"):
             found = Distribution.of(column, reference.distribution.edges)

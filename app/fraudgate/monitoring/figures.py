@@ -7,7 +7,7 @@ import zlib
 import msgspec
 
 _HEADER = struct.Struct("<II")
-_BOARD_BYTES = 1 << 22
+_SHARED_BYTES = 1 << 22
 """Pages that are never written take no memory."""
 
 
@@ -69,11 +69,11 @@ class Figures(msgspec.Struct, frozen=True):
     alarms: list[str] = []
 
 
-class Board:
+class SharedFigures:
     """Make it before forking. One process posts, any reads, and none ever waits for another."""
 
     def __init__(self) -> None:
-        self._memory = mmap.mmap(-1, _BOARD_BYTES)
+        self._memory = mmap.mmap(-1, _SHARED_BYTES)
         self._seen: tuple[int, int] = (0, 0)
         self._figures = Figures()
 

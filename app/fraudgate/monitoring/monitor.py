@@ -12,23 +12,21 @@ from fraudgate.errors import FraudgateError, Unavailable
 from fraudgate.ledger import Ledger
 from fraudgate.monitoring.alarms import alarms
 from fraudgate.monitoring.drift import measure_drift
-from fraudgate.monitoring.figures import Board, Figures, Shadow
+from fraudgate.monitoring.figures import Figures, Shadow, SharedFigures
 from fraudgate.monitoring.shadow import Follower, shadow_scorer
-from fraudgate.monitoring.timeline import time_at
 from fraudgate.settings import Settings
 
 SHADOW_SECONDS = 1.0
 _SHADOW_SHARE = 0.05
 """Of the time on the clock. A busy machine makes each step take longer, and so makes steps rarer."""
 _INTERVALS_PER_OUTCOMES = 10
-_MARKS = "SELECT (SELECT MAX(seq) FROM payments), (SELECT MAX(seq) FROM labels), (SELECT MIN(seq) FROM payments)"
 
 
 class Monitor:
-    """For one release. After a reload, the supervisor starts another."""
+    """For one set of settings and one bundle. After a reload, the supervisor starts another."""
 
-    def __init__(self, settings: Settings, bundle: Bundle, board: Board) -> None:
-        self._settings, self._bundle, self._board, self._figures = settings, bundle, board, Figures()
+    def __init__(self, settings: Settings, bundle: Bundle, shared_figures: SharedFigures) -> None:
+        self._settings, self._bundle, self._shared_figures, self._figures = settings, bundle, shared_figures, Figures()
         self._ledger: Ledger | None = None
         self._follower: Follower | None = None
         self._shadow_folder: Path | None = None
@@ -41,14 +39,14 @@ class Monitor:
         pause = self._settings.monitor_seconds
         try:
             ledger = self._ledger = self._ledger or Ledger.open(self._settings, create=False)
-            newest, labels, oldest = (mark or 0 for mark in ledger.connection.execute(_MARKS)[0])
+            newest = ledger.payments.newest()
             if self._settings.shadow:
                 started = time.monotonic()
                 self._follow(ledger, self._settings.shadow, newest)
                 pause = max(min(pause, SHADOW_SECONDS), (time.monotonic() - started) / _SHADOW_SHARE)
             if time.monotonic() >= self._drift_due:
                 self._drift_due = time.monotonic() + self._settings.monitor_seconds
-                self._measure(ledger, newest, oldest, labelled=bool(labels))
+                self._measure(ledger, newest)
             self._post()
         except Unavailable:
             pass  # The workers report the ledger's state, and `measured_at` shows that the figures are old.
@@ -60,13 +58,14 @@ class Monitor:
         if self._ledger:
             self._ledger.close()
 
-    def _measure(self, ledger: Ledger, newest: int, oldest: int, *, labelled: bool) -> None:
+    def _measure(self, ledger: Ledger, newest: int) -> None:
         settings, bundle, now = self._settings, self._bundle, time.time()
         if newest != self._drift_through:
             drift = measure_drift(ledger, bundle, settings.scorer or bundle.manifest.default_model, newest)
             self._figures, self._drift_through = replace(self._figures, drift=drift), newest
         maturity = bundle.schema.label_maturity_seconds
-        if time.monotonic() >= self._outcomes_due and newest and (labelled or time_at(ledger, oldest) < now - maturity):
+        has_outcomes = ledger.labels.newest() or ledger.payments.time_at(ledger.payments.oldest()) < now - maturity
+        if time.monotonic() >= self._outcomes_due and newest and has_outcomes:
             from fraudgate.monitoring.results import settled_decisions, summarise  # Polars loads only when needed.
 
             self._outcomes_due = time.monotonic() + _INTERVALS_PER_OUTCOMES * settings.monitor_seconds
@@ -107,4 +106,4 @@ class Monitor:
         if new := [name for name in raised if name not in figures.alarms]:
             logs.warning("drift_alarm", f"Drift alarm: {', '.join(new)}.", alarms=raised)
         self._figures = replace(figures, shadow=shadow, alarms=raised)
-        self._board.post(self._figures)
+        self._shared_figures.post(self._figures)

@@ -5,31 +5,32 @@ import polars as pl
 
 from fraudgate.arrays import Floats
 from fraudgate.decisions.costs import Costs
-from fraudgate.features.history.recipe import DAY
 from fraudgate.ledger import Ledger
-from fraudgate.ledger.outcomes import PENDING, read_outcomes
+from fraudgate.ledger.outcomes import PENDING
 from fraudgate.monitoring.figures import Outcomes
-from fraudgate.monitoring.timeline import last_before, time_at
+from fraudgate.times import DAY
 
 PERIOD = 7 * DAY
 MOST_PAYMENTS = 50_000
 
 
 def settled_decisions(ledger: Ledger, newest: int, *, maturity: float, now: float) -> pl.DataFrame | None:
-    """The latest week of decisions that all have a label, or the end of it. Columns are as in `read_outcomes`."""
-    through = last_before(ledger, now - maturity, newest)
+    """The latest week of decisions that all have a label, or the end of it. Columns are as in `OutcomeReader.read`."""
+    through = ledger.payments.last_before(now - maturity, newest)
     # A caller that reports every outcome, good or bad, need not wait for approvals to mature.
     while through < newest and (ahead := _unbroken(ledger, through, newest)) > through:
         through = ahead
-    after = max(last_before(ledger, time_at(ledger, through) - PERIOD, through), through - MOST_PAYMENTS)
-    chunks = list(read_outcomes(ledger, after=after, through=through, now=now))
+    after = max(
+        ledger.payments.last_before(ledger.payments.time_at(through) - PERIOD, through), through - MOST_PAYMENTS
+    )
+    chunks = list(ledger.outcomes.read(after=after, through=through, now=now))
     return pl.concat(chunks).drop_nulls(["decision", "label"]) if chunks else None
 
 
 def _unbroken(ledger: Ledger, after: int, newest: int) -> int:
     """Halfway to `newest` if the payments just before that point are settled, and otherwise `after`."""
     probe = (after + newest + 1) // 2
-    chunks = read_outcomes(ledger, after=max(after, probe - 200), through=probe, now=float("-inf"))
+    chunks = ledger.outcomes.read(after=max(after, probe - 200), through=probe, now=float("-inf"))
     return after if any(PENDING in chunk["label_source"] for chunk in chunks) else probe
 
 

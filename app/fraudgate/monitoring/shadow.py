@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING
 from msgspec.structs import replace
 
 from fraudgate.bundles.bundle import Bundle
+from fraudgate.decisions.actions import strictness
 from fraudgate.decisions.scorer import Scorer
 from fraudgate.errors import BundleError
 from fraudgate.features.history.recipe import Recipe
 from fraudgate.inputs.schema import Schema
-from fraudgate.ledger import Ledger
-from fraudgate.ledger.configurations import Policy
-from fraudgate.ledger.rebuilding import Recorded, missing_input, rebuild
+from fraudgate.ledger import Configuration, Ledger
+from fraudgate.ledger.rebuilding import UNDECIDED
 from fraudgate.monitoring.figures import Shadow
 from fraudgate.settings import Settings
 
@@ -20,14 +20,11 @@ if TYPE_CHECKING:
     import polars as pl
 
 ROWS_PER_STEP = 1000
-_LATEST = """SELECT seq, decision, policy, event_time, inputs, features FROM payments
-    WHERE seq > ? AND seq <= ? AND decision IS NOT NULL"""
-_RECORDED = "SELECT payment, decision FROM shadow_scores WHERE payment >= ? AND payment <= ? AND policy = ?"
 
 
 def shadow_scorer(folder: Path, live: Schema, settings: Settings) -> Scorer:
     bundle = Bundle.read(folder)
-    cause = missing_input(live, bundle.schema)
+    cause = live.lacks_for(bundle.schema)
     if Recipe.of(bundle.schema) not in (None, Recipe.of(live)):
         cause = cause or "its history features are for other entities, or another label_delay"
     if cause:
@@ -41,8 +38,8 @@ class Follower:
 
     def __init__(self, ledger: Ledger, scorer: Scorer, after: int) -> None:
         self._ledger, self._scorer, self.after = ledger, scorer, after
-        self._policy = Policy.of(scorer.bundle, scorer.model.name, scorer.costs)
-        ledger.register(self._policy)
+        self._configuration = Configuration.of(scorer.bundle, scorer.model.name, scorer.costs)
+        ledger.configurations.register(self._configuration)
         self.figures = Shadow(scorer.model.name, scorer.bundle.version)
 
     def step(self, newest: int) -> None:
@@ -52,24 +49,22 @@ class Follower:
         start = max(self.after, newest - ROWS_PER_STEP)
         self.figures = replace(self.figures, skipped=self.figures.skipped + start - self.after)
         self.after = newest
-        found = self._ledger.connection.execute(_LATEST, [start, newest])
         scorer = self._scorer
-        rows, payments, history, undescribed = rebuild(
-            self._ledger, scorer.schema, [Recorded(*row[2:]) for row in found]
-        )
-        if undescribed.all():
+        needed = scorer.bundle.manifest.feature_names
+        found = self._ledger.rebuilding.payments(range(start + 1, newest + 1), scorer.schema, needed)
+        if not len(rows := ((found.actions != UNDECIDED) & ~found.lacks_history).nonzero()[0]):
             return
-        probabilities = scorer.model.probabilities(scorer.encoder.matrix(payments, history)[~undescribed])
-        decisions = scorer.costs.decide(probabilities, payments.amounts[~undescribed]).decisions
-        seqs, live = zip(*[found[row][:2] for row in rows[~undescribed].tolist()], strict=True)
-        scores = zip(seqs, [self._policy.id] * len(seqs), probabilities.tolist(), decisions.tolist(), strict=True)
-        # Replicas all follow the same ledger, so another may have been first.
-        self._ledger.connection.insert("shadow_scores", list(scores), "ON CONFLICT DO NOTHING")
+        payments = found.payments.take(rows)
+        probabilities = scorer.probabilities(payments, None if found.history is None else found.history[rows])
+        actions = scorer.policy.decide(payments, probabilities).actions
+        scores = zip(found.seqs[rows].tolist(), probabilities.tolist(), actions.tolist(), strict=True)
+        self._ledger.shadow_scores.add(self._configuration, scores)
+        difference = strictness(actions) - strictness(found.actions[rows])
         self.figures = replace(
             self.figures,
-            scored=self.figures.scored + len(seqs),
-            stricter=self.figures.stricter + int((decisions > live).sum()),
-            milder=self.figures.milder + int((decisions < live).sum()),
+            scored=self.figures.scored + len(rows),
+            stricter=self.figures.stricter + int((difference > 0).sum()),
+            milder=self.figures.milder + int((difference < 0).sum()),
         )
 
     def compare(self, settled: "pl.DataFrame") -> None:
@@ -78,8 +73,8 @@ class Follower:
 
         from fraudgate.monitoring.results import cost_of
 
-        span = [settled["seq"].min(), settled["seq"].max(), self._policy.id]
-        recorded = self._ledger.connection.execute(_RECORDED, span)
+        seqs = settled["seq"].to_list()
+        recorded = list(self._ledger.shadow_scores.actions(self._configuration, min(seqs), max(seqs)).items())
         both = settled.join(pl.DataFrame(recorded, {"seq": pl.Int64, "shadow": pl.Int64}, orient="row"), on="seq")
         costs = self._scorer.costs
         self.figures = replace(

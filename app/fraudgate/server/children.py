@@ -109,7 +109,7 @@ class Child:
                 self._unsent = self._unsent[self.link.send(self._unsent) :]
         except BlockingIOError:
             return True
-        except OSError:  # It has died, and its replacement starts from the latest release.
+        except OSError:  # It has died, and its replacement starts from the latest setup.
             pass
         self._unsent = memoryview(b"")
         return False

@@ -15,10 +15,10 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Histo
 from prometheus_client.registry import Collector
 
 from fraudgate.arrays import Floats
-from fraudgate.decisions.costs import DECISIONS
+from fraudgate.decisions.actions import NAMES
 from fraudgate.decisions.scorer import Scorer
 from fraudgate.gate import Tally
-from fraudgate.monitoring import Board
+from fraudgate.monitoring import SharedFigures
 from fraudgate.monitoring.exposition import families_of
 
 ROUTES = (
@@ -54,7 +54,7 @@ class Counter:
         )
         self.step = 1
 
-    def place(self, start: int) -> int:
+    def allocate(self, start: int) -> int:
         """Take this family's cells from `start` on, and return the next free one."""
         self._starts = {value: start + self.step * at for at, value in enumerate(self._values)}
         return start + self.step * len(self._values)
@@ -132,16 +132,18 @@ class Metrics:
             STAGES,
         )
         self.probabilities = Histogram("fraudgate_fraud_probability", "Of new decisions.", PROBABILITIES)
-        self.decisions = Counter("fraudgate_decisions", "New decisions, without retries.", "decision", DECISIONS)
+        self.decisions = Counter(
+            "fraudgate_decisions", "New decisions, without retries.", "decision", [*NAMES.values()]
+        )
         self.retries = Counter("fraudgate_retries", "Requests that got a recorded answer.")
         self.errors = Counter("fraudgate_errors", "Error replies.", "error", ERRORS)
         self.reloads = Counter("fraudgate_reloads", "Reloads.", "outcome", ("applied", "rejected"))
         self.restarts = Counter("fraudgate_worker_restarts", "Workers that died and were replaced.")
-        self.board = Board()
+        self.shared_figures = SharedFigures()
         self._families = [family for family in vars(self).values() if isinstance(family, Counter)]
         self._width = 0
         for family in self._families:
-            self._width = family.place(self._width)
+            self._width = family.allocate(self._width)
         self._memory = mmap.mmap(-1, rows * self._width * 8)
         self.write_to(0)
 
@@ -156,8 +158,8 @@ class Metrics:
         for probabilities, decisions in zip(tally.probabilities, tally.decisions, strict=True):
             self.probabilities.observe_all(probabilities.tolist())
             made = decisions.tolist()
-            for index, decision in enumerate(DECISIONS):
-                self.decisions.add(decision, made.count(index))
+            for code, name in NAMES.items():
+                self.decisions.add(name, made.count(code))
         self.retries.add("", tally.retries)
 
     def totals(self) -> Floats:
@@ -166,7 +168,7 @@ class Metrics:
     def exposition(self, gauges: Iterable[Metric]) -> bytes:
         totals = self.totals()
         counted = [family.family(totals) for family in self._families]
-        return generate_latest(_Snapshot([*counted, *gauges, *families_of(self.board.latest())]))
+        return generate_latest(_Snapshot([*counted, *gauges, *families_of(self.shared_figures.latest())]))
 
 
 class _Snapshot(Collector):

@@ -1,4 +1,4 @@
-"""What a worker serves from. It is all in memory, so a replacement needs no file but the ledger."""
+"""The settings, bundle and certificate that a worker serves from. They are all in memory, ready for a fork."""
 
 from pathlib import Path
 from typing import NamedTuple, Self
@@ -10,7 +10,7 @@ from fraudgate.server.tls import Certificate
 from fraudgate.settings import Settings
 
 
-class Release(NamedTuple):
+class Setup(NamedTuple):
     settings: Settings
     bundle: Bundle
     certificate: Certificate | None

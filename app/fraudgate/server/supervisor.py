@@ -22,7 +22,7 @@ from fraudgate.server import worker
 from fraudgate.server.children import PULSE_SECONDS, STOP_SIGNALS, STUCK_SECONDS, Child, Parent
 from fraudgate.server.listener import allow_enough_files
 from fraudgate.server.metrics import Metrics
-from fraudgate.server.setup import Release
+from fraudgate.server.setup import Setup
 from fraudgate.settings import Settings, masked_names
 from fraudgate.settings.env_file import ENV_FILE
 
@@ -33,9 +33,9 @@ _POINTER_RETRY_SECONDS = 2
 
 
 class _Reload(NamedTuple):
-    """A release that a child is trying out, which can take as long as the ledger makes it wait."""
+    """A setup that a child is trying out, which can take as long as the ledger makes it wait."""
 
-    release: Release
+    setup: Setup
     child: Child
     follows_pointer: bool
 
@@ -60,8 +60,8 @@ class Supervisor:
         signal.signal(signal.SIGHUP, lambda *_: None)
         settings = self._settings()
         with self._bind() as self._listener:
-            self._release = Release.read(settings)
-            self._release.open(create=True)
+            self._setup = Setup.read(settings)
+            self._setup.open(create=True)
             for number in STOP_SIGNALS:
                 signal.signal(number, lambda *_: None)
             self._listener.listen(BACKLOG)
@@ -110,7 +110,7 @@ class Supervisor:
         return settings
 
     def _announce(self, event: str, message: str, **facts: object) -> None:
-        settings, bundle, certificate = self._release
+        settings, bundle, certificate = self._setup
         model, costs = settings.scorer or bundle.manifest.default_model, settings.costs.as_variables()
         facts |= {"certificate_expires": certificate.expires.isoformat()} if certificate else {}
         logs.info(event, message, model=model, model_version=bundle.version, costs=costs, workers=self._count, **facts)
@@ -157,10 +157,10 @@ class Supervisor:
 
     def _follow_pointer(self) -> None:
         with suppress(OSError, ValueError):
-            folder = locate(self._release.settings.model)
+            folder = locate(self._setup.settings.model)
             if self._refused and (self._refused[0] != folder or time.monotonic() >= self._refused[1]):
                 self._refused = None
-            if folder != self._release.folder and not (self._refused or self._reload):
+            if folder != self._setup.folder and not (self._refused or self._reload):
                 self._begin_reload(folder)
 
     def _begin_reload(self, pointed_at: Path | None) -> None:
@@ -168,28 +168,28 @@ class Supervisor:
         if self._reload:
             self._reload.child.dismiss()
             self._reload = None
-        serving = self._release
+        serving = self._setup
         try:
-            release = serving._replace(bundle=Bundle.read(pointed_at)) if pointed_at else Release.read(self._settings())
-            if bool(release.certificate) != bool(serving.certificate):
+            setup = serving._replace(bundle=Bundle.read(pointed_at)) if pointed_at else Setup.read(self._settings())
+            if bool(setup.certificate) != bool(serving.certificate):
                 raise SettingsError("Turning HTTPS on or off needs a restart, since every caller's address changes.")
-            create = release.settings.ledger != serving.settings.ledger
-            child = self._fork(partial(self._try_out, release, create))
+            create = setup.settings.ledger != serving.settings.ledger
+            child = self._fork(partial(self._try_out, setup, create))
         except Exception as error:
             self._reject(error, pointed_at)
         else:
-            self._reload = _Reload(release, child, follows_pointer=pointed_at is not None)
+            self._reload = _Reload(setup, child, follows_pointer=pointed_at is not None)
 
-    def _try_out(self, release: Release, create: bool, supervisor: Parent) -> int:
+    def _try_out(self, setup: Setup, create: bool, supervisor: Parent) -> int:
         self._listener.close()
         supervisor.pulse_from_a_thread()
         try:
-            release.open(create=create)
+            setup.open(create=create)
         except (FraudgateError, OSError) as error:
             supervisor.leave_word(str(error))
             return os.EX_TEMPFAIL if isinstance(error, Unavailable | OSError) else os.EX_CONFIG
         except Exception as error:
-            logs.failure("reload_failed", "The new release could not be opened.", error)
+            logs.failure("reload_failed", "The new setup could not be opened.", error)
             return os.EX_CONFIG
         supervisor.leave_word("opened")
         return os.EX_OK
@@ -197,19 +197,19 @@ class Supervisor:
     def _finish_reload(self) -> None:
         if not self._reload or self._reload.child.process.is_alive():
             return
-        (release, child, follows_pointer), self._reload = self._reload, None
+        (setup, child, follows_pointer), self._reload = self._reload, None
         word, code = child.last_word(), child.process.exitcode
         child.dismiss()
         if (word, code) != ("opened", os.EX_OK):
             kind = FraudgateError if code == os.EX_CONFIG else Unavailable
-            self._reject(kind(word or "Its check did not finish."), release.folder if follows_pointer else None)
+            self._reject(kind(word or "Its check did not finish."), setup.folder if follows_pointer else None)
             return
-        if not release.settings.has_ledger_of(self._release.settings):
+        if not setup.settings.has_ledger_of(self._setup.settings):
             logs.warning("ledger_changed", "FRAUDGATE_LEDGER has changed. The new one knows none of the old one's ids.")
-        self._release = release
+        self._setup = setup
         self._dismiss_monitor()
         for each in self._workers.values():
-            each.send(release)
+            each.send(setup)
             each.flush()
         self._metrics.reloads.add("applied")
         self._announce("reloaded", "Reloaded.")
@@ -238,8 +238,8 @@ class Supervisor:
         if self._monitor and not self._monitor.process.is_alive():
             logs.warning("monitor_died", "The monitor died, and is being replaced.")
             self._dismiss_monitor()
-            self._monitor_due = time.monotonic() + self._release.settings.monitor_seconds
-        if not self._monitor and time.monotonic() >= self._monitor_due and _is_monitored(self._release.settings):
+            self._monitor_due = time.monotonic() + self._setup.settings.monitor_seconds
+        if not self._monitor and time.monotonic() >= self._monitor_due and _is_monitored(self._setup.settings):
             with suppress(OSError):  # Being short of memory for a monitor is no reason to stop serving.
                 self._monitor = self._fork(self._be_monitor)
 
@@ -248,8 +248,8 @@ class Supervisor:
         if self._monitor:
             self._monitor.dismiss()
             self._monitor = None
-        self._metrics.board.post(Figures())
-        settings = self._release.settings
+        self._metrics.shared_figures.post(Figures())
+        settings = self._setup.settings
         self._monitor_due = time.monotonic() + (0 if settings.shadow else settings.monitor_seconds)
 
     def _fork(self, job: Callable[[Parent], int]) -> Child:
@@ -258,7 +258,7 @@ class Supervisor:
     def _be_worker(self, row: int, supervisor: Parent) -> int:
         self._metrics.write_to(row)
         try:
-            worker.run(self._release, self._listener, self._metrics, supervisor)
+            worker.run(self._setup, self._listener, self._metrics, supervisor)
         except Exception as error:
             logs.failure("worker_failed", "A worker failed.", error)
             return 1
@@ -270,7 +270,7 @@ class Supervisor:
         supervisor.pulse_from_a_thread()
         from fraudgate.monitoring.monitor import Monitor  # Start-up does not wait for this.
 
-        monitor = Monitor(self._release.settings, self._release.bundle, self._metrics.board)
+        monitor = Monitor(self._setup.settings, self._setup.bundle, self._metrics.shared_figures)
         while not supervisor.has_news(monitor.tick()):
             pass
         return 0
@@ -284,11 +284,11 @@ class Supervisor:
             each.process.terminate()
             if each.process.pid and each.process.is_alive():
                 os.kill(each.process.pid, signal.SIGCONT)
-        deadline = time.monotonic() + self._release.settings.drain_seconds + worker.FINISH_SECONDS + 2
+        deadline = time.monotonic() + self._setup.settings.drain_seconds + worker.FINISH_SECONDS + 2
         for each in self._workers.values():
             each.process.join(max(deadline - time.monotonic(), 0))
             each.process.kill()
-        if not self._release.settings.ledger_is_off:
+        if not self._setup.settings.ledger_is_off:
             closing = self._fork(self._close_ledger)
             closing.process.join(2)
             closing.dismiss()
@@ -297,7 +297,7 @@ class Supervisor:
     def _close_ledger(self, _: Parent) -> int:
         """The last connection to close moves SQLite's log into the database, which can then be copied alone."""
         with suppress(FraudgateError):
-            Ledger.open(self._release.settings, create=False).close()
+            Ledger.open(self._setup.settings, create=False).close()
         return 0
 
 

@@ -15,13 +15,13 @@ import uvloop
 
 from fraudgate import logs
 from fraudgate.gate import Gate
-from fraudgate.http.app import Front
+from fraudgate.http.app import App
 from fraudgate.http.service import Service
 from fraudgate.server.children import PULSE_SECONDS, Parent
 from fraudgate.server.listener import Listener
 from fraudgate.server.metrics import Metrics
 from fraudgate.server.protocol import Protocol
-from fraudgate.server.setup import Release
+from fraudgate.server.setup import Setup
 
 FINISH_SECONDS = 20
 
@@ -29,7 +29,7 @@ FINISH_SECONDS = 20
 class _Server(uvicorn.Server):
     def __init__(self, service: Service, bound: socket.socket) -> None:
         config = uvicorn.Config(
-            Front(service),
+            App(service),
             interface="asgi3",
             http=Protocol,
             ws="none",
@@ -50,23 +50,23 @@ class _Server(uvicorn.Server):
         self.listener.start()
 
 
-def run(release: Release, bound: socket.socket, metrics: Metrics, supervisor: Parent) -> None:
+def run(setup: Setup, bound: socket.socket, metrics: Metrics, supervisor: Parent) -> None:
     # A thread that is busy with a long batch then holds up the event loop for a millisecond at a time.
     sys.setswitchinterval(0.001)
-    uvloop.run(_serve(release, bound, metrics, supervisor))
+    uvloop.run(_serve(setup, bound, metrics, supervisor))
 
 
-async def _serve(release: Release, bound: socket.socket, metrics: Metrics, supervisor: Parent) -> None:
+async def _serve(setup: Setup, bound: socket.socket, metrics: Metrics, supervisor: Parent) -> None:
     loop = asyncio.get_running_loop()
 
     def pulse() -> None:
         supervisor.pulse()
         loop.call_later(PULSE_SECONDS / 2, pulse)
 
-    def configure(latest: Release, tls: ssl.SSLContext | None) -> None:
+    def configure(latest: Setup, tls: ssl.SSLContext | None) -> None:
         server.config.timeout_lame_duck, server.listener.tls = latest.settings.drain_seconds, tls
 
-    def use(latest: Release, gate: Gate, tls: ssl.SSLContext | None) -> None:
+    def use(latest: Setup, gate: Gate, tls: ssl.SSLContext | None) -> None:
         service.use(latest.settings, gate)
         configure(latest, tls)
         loop.call_later(5, gc.collect)  # The old gate, once its last request has ended.
@@ -89,10 +89,10 @@ async def _serve(release: Release, bound: socket.socket, metrics: Metrics, super
 
     pulse()
     with ThreadPoolExecutor(1) as opening:  # The pulse must go on while this waits for the ledger.
-        gate = await loop.run_in_executor(opening, release.open)
-    service = Service(release.settings, gate, metrics, lambda: server.should_exit)
+        gate = await loop.run_in_executor(opening, setup.open)
+    service = Service(setup.settings, gate, metrics, lambda: server.should_exit)
     server: _Server = _Server(service, bound)
-    configure(release, _tls_of(release))
+    configure(setup, _tls_of(setup))
     del gate
     threading.Thread(target=follow_supervisor, name="reload", daemon=True).start()
     watching = asyncio.create_task(service.watch_ledger())
@@ -101,5 +101,5 @@ async def _serve(release: Release, bound: socket.socket, metrics: Metrics, super
     watching.cancel()
 
 
-def _tls_of(release: Release) -> ssl.SSLContext | None:
-    return release.certificate.context() if release.certificate else None
+def _tls_of(setup: Setup) -> ssl.SSLContext | None:
+    return setup.certificate.context() if setup.certificate else None

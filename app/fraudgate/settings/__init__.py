@@ -9,8 +9,8 @@ from typing import Annotated, Self
 from pydantic import AfterValidator, BeforeValidator, Field, SecretStr, ValidationError
 
 from fraudgate.decisions.costs import Costs
+from fraudgate.documents import Document, did_you_mean, explain
 from fraudgate.errors import SettingsError
-from fraudgate.inputs.schema import Frozen, did_you_mean, explain
 from fraudgate.settings.env_file import read_env_file
 
 _OUR_PREFIXES = ("FRAUDGATE_", "C_FN", "C_FP", "C_REVIEW")
@@ -34,7 +34,7 @@ Keys = Annotated[tuple[SecretStr, ...], BeforeValidator(_split_keys)]
 Folder = Annotated[Path, AfterValidator(lambda path: Path(os.path.expanduser(path)))]  # noqa: PTH111
 
 
-class Settings(Frozen):
+class Settings(Document):
     c_fn: float = Field(10, alias="C_FN", description="Cost of a missed fraud")
     c_fp: float = Field(1, alias="C_FP", description="Cost of a wrongly declined payment")
     c_fn_rate: float = Field(0, alias="C_FN_RATE", description="Added to C_FN per unit of amount")

@@ -15,9 +15,8 @@ from fraudgate.errors import SettingsError
 from fraudgate.inputs.schema import SchemaFile
 from fraudgate.jobs import window
 from fraudgate.jobs.backfill import backfill
-from fraudgate.jobs.promotion import Trial, promote_if_better
+from fraudgate.jobs.promotion import PairedTest, promote_if_better
 from fraudgate.ledger import Ledger
-from fraudgate.ledger.outcomes import newest_seq
 from fraudgate.settings import Settings
 from fraudgate_training.data import dataset
 from fraudgate_training.detectors.xgboost import XGBoost
@@ -85,7 +84,7 @@ def test_old_frauds_are_still_caught_after_five_promotions_without_a_label_for_a
         started = time.time()
         live(learner, 3000, seed, new_pattern=False, told="chargebacks")
         # Each challenger sees only what its predecessor decided.
-        forgetful = replace(learner, window_seconds=time.time() - started, trial_seconds=1e-6, seed=seed)
+        forgetful = replace(learner, window_seconds=time.time() - started, test_seconds=1e-6, seed=seed)
         learner.store.promote(forgetful.learn(MATURE).challenger, over=learner.store.current)
     assert caught(Bundle.read(learner.store.path), new_pattern=False) > before - 0.1 > 0.7
 
@@ -118,14 +117,14 @@ def test_approving_an_unlabelled_decline_is_charged_at_its_recorded_probability(
 
 def test_the_interval_is_a_paired_t_test_on_stretches_of_time():
     current, challenger = np.random.default_rng(0).exponential(size=(2, 600))
-    trial = Trial.of(current, challenger, np.ones(600))
+    trial = PairedTest.of(current, challenger, np.ones(600))
     test = stats.ttest_rel(current.reshape(30, -1).sum(axis=1), challenger.reshape(30, -1).sum(axis=1))
     assert [trial.least_saving, trial.most_saving] == pytest.approx(30 * np.array(test.confidence_interval()), abs=0.02)
 
 
 def test_one_lucky_burst_promotes_nothing():
     frauds = (np.arange(3000) < 50).astype(float)
-    trial = Trial.of(10 * frauds, np.zeros(3000), frauds)
+    trial = PairedTest.of(10 * frauds, np.zeros(3000), frauds)
     assert trial.is_enough
     assert not trial.passed
 
@@ -175,7 +174,7 @@ def test_a_window_gives_a_history_bundle_the_features_that_it_decided_on(simulat
     results = decide(ledger, bundle, sent.to_dicts())
     days = sent["time"].str.to_datetime(time_zone="UTC").dt.epoch("s").to_numpy() / 86_400
     now = days[-1] + 2  # Approvals settle after three days, so the last day's are pending.
-    chosen = window.settled(ledger, through=newest_seq(ledger), now=now * 86_400, span=2 * 86_400)
+    chosen = window.settled(ledger, through=ledger.payments.newest(), now=now * 86_400, span=2 * 86_400)
     found = window.read_window(ledger, bundle.schema, chosen)
     rows = np.flatnonzero(days < now - 3)
     rows = rows[days[rows] > days[rows[-1]] - 2]
@@ -188,7 +187,7 @@ def test_a_window_gives_a_history_bundle_the_features_that_it_decided_on(simulat
 def test_backfilled_payments_get_the_history_that_training_gave_them(simulated, learner):
     bundle, source = Bundle.read(simulated / "bundle"), simulated / "payments.csv"
     backfill(learner.ledger, bundle, source)
-    chosen = window.settled(learner.ledger, through=newest_seq(learner.ledger), now=MATURE, span=10 * 86_400)
+    chosen = window.settled(learner.ledger, through=learner.ledger.payments.newest(), now=MATURE, span=10 * 86_400)
     found = window.read_window(learner.ledger, bundle.schema, chosen)
     trained_on = dataset.load(source, SchemaFile.read(simulated / "payments.toml")).take(found.seqs - 1)
     assert found.labels.sum() == trained_on.labels.sum() > 0

@@ -16,9 +16,9 @@ import polars as pl
 
 from fraudgate.arrays import Floats, Ints
 from fraudgate.errors import DataError
-from fraudgate.features.history.recipe import DAY
 from fraudgate.inputs import values
 from fraudgate.inputs.files.writer import writing
+from fraudgate.times import DAY
 
 SCHEMA = """\
 label = "is_fraud"

@@ -27,12 +27,12 @@ import typer
 from fraudgate.bundles.bundle import Bundle
 from fraudgate.cli.options import Progress, working
 from fraudgate.errors import FraudgateError, SettingsError, Unavailable
-from fraudgate.features.history.recipe import DAY
 from fraudgate.inputs import values
 from fraudgate.inputs.schema import SchemaFile
-from fraudgate.jobs import backfill as loading
+from fraudgate.jobs.backfill import backfill
 from fraudgate.ledger import Ledger
 from fraudgate.monitoring.shadow import ROWS_PER_STEP
+from fraudgate.times import DAY, iso
 from fraudgate_training.data import simulation
 
 # Days of the story.
@@ -58,7 +58,7 @@ class Story:
         self._payments = made.with_columns(card=pl.when(is_example).then(pl.lit("example-card")).otherwise("card"))
 
     def _time_of(self, day: int) -> str:
-        return values.iso(self._began + day * DAY)
+        return iso(self._began + day * DAY)
 
     def between(self, first_day: int, last_day: int) -> pl.DataFrame:
         first, last = (pl.lit(self._time_of(day)) for day in (first_day, last_day))
@@ -77,7 +77,7 @@ class Story:
             pipeline.train(rows, pipeline.choose(["xgboost"])[0]).bundle.write(folder / name)
         progress.step("Loading the cards' past payments")
         with Ledger(folder / "fraudgate.db") as ledger:
-            loading.backfill(ledger, Bundle.read(folder / "model"), data)
+            backfill(ledger, Bundle.read(folder / "model"), data)
         (folder / ".env").write_text("".join(f"{name}={value}\n" for name, value in SETTINGS.items()))
 
 
@@ -121,7 +121,7 @@ class Acquirer:
         labels = []
         while self._unreported and self._unreported[0][0] <= _seconds(rows[-1]):
             reported_at, transaction_id = heapq.heappop(self._unreported)
-            labels.append({"transaction_id": transaction_id, "is_fraud": True, "reported_at": values.iso(reported_at)})
+            labels.append({"transaction_id": transaction_id, "is_fraud": True, "reported_at": iso(reported_at)})
         if labels:
             self._call("/feedback", labels)
 

@@ -1,7 +1,7 @@
 """Describing a finished training: the summary on the terminal, and the model card in the bundle."""
 
 from fraudgate.bundles.bundle import Bundle
-from fraudgate.inputs import values
+from fraudgate.times import iso
 from fraudgate_training.data import ulb
 from fraudgate_training.evaluation.tables import aligned
 from fraudgate_training.fitting.pipeline import FAST_WORK, Training
@@ -31,7 +31,7 @@ def summary(training: Training) -> str:
     """Plain text that is also Markdown."""
     bundle, schema = training.bundle, training.bundle.schema
     about = bundle.manifest.training
-    period = " from {} to {}".format(*map(values.iso, about.period)) if about.period else ""
+    period = " from {} to {}".format(*map(iso, about.period)) if about.period else ""
     required = [schema.id] * bool(schema.entities) + [field.name for field in schema.fields if field.required]
     optional = [schema.id] * (not schema.entities) + [field.name for field in schema.fields if not field.required]
     paragraphs = [

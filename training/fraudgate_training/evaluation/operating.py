@@ -6,6 +6,7 @@ import msgspec
 import numpy as np
 
 from fraudgate.arrays import Ints
+from fraudgate.decisions.actions import APPROVE
 from fraudgate.decisions.costs import Costs
 from fraudgate.decisions.whatif import (
     Budget,
@@ -17,6 +18,7 @@ from fraudgate.decisions.whatif import (
     with_fraud_cost_scaled,
 )
 from fraudgate.errors import SettingsError
+from fraudgate.inputs.payments import Payments
 from fraudgate_training.evaluation.sample import Sample
 
 FEWEST_FRAUDS = 3
@@ -66,8 +68,8 @@ def operating_points(sample: Sample, model: str, costs: Costs, limits: Limits) -
 
     def scored(half: Ints) -> Scored:
         days = limits.days and limits.days * len(half) / len(dataset) if times is None else days_spanned(times[half])
-        amounts, estimated = dataset.payments.amounts[half], np.zeros(len(half), np.bool_)
-        return Scored(sample.probabilities[model][half], amounts, dataset.labels[half], estimated, days)
+        payments, estimated = Payments.of_amounts(dataset.payments.amounts[half]), np.zeros(len(half), np.bool_)
+        return Scored(sample.probabilities[model][half], payments, dataset.labels[half], estimated, days)
 
     validation, test = scored(rows[first]), scored(rows[~first])
     if min(min(half.labels.sum(), (1 - half.labels).sum()) for half in (validation, test)) < FEWEST_FRAUDS:
@@ -111,6 +113,5 @@ def _least_cost(scored: Scored, costs: Costs) -> Costs:
     options = [costs, *(with_fraud_cost_scaled(costs, factor) for factor in _FACTORS[1:])]
     strictest = max(options, key=lambda option: option.false_negative)
     # Good payments that every option approves cost nothing, and are nearly all of the work.
-    rows = (scored.labels == 1) | (strictest.decide(scored.probabilities, scored.amounts).decisions > 0)
-    at_stake = Scored(scored.probabilities[rows], scored.amounts[rows], scored.labels[rows], scored.estimated[rows])
+    at_stake = scored.take((scored.labels == 1) | (scored.actions_at(strictest) != APPROVE))
     return min(options, key=lambda option: consequences(at_stake, option, priced_at=costs).cost)

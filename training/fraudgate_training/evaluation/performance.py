@@ -11,8 +11,10 @@ from scipy.stats import beta
 
 from fraudgate.arrays import Flags, Floats, Ints, Matrix
 from fraudgate.bundles.runtime import Model
-from fraudgate.decisions.costs import APPROVE, REVIEW, Costs
-from fraudgate.features.history.recipe import DAY
+from fraudgate.decisions.actions import APPROVE, REVIEW
+from fraudgate.decisions.costs import Costs
+from fraudgate.decisions.policy import Policy
+from fraudgate.times import DAY
 from fraudgate_training.data.dataset import Dataset
 from fraudgate_training.evaluation.metrics import (
     Confusion,
@@ -90,9 +92,11 @@ class Outcome(NamedTuple):
 
     @classmethod
     def of(cls, sample: Sample, model: str, costs: Costs) -> "Outcome":
-        amounts = sample.dataset.payments.amounts
-        decisions = costs.decide(sample.probabilities[model], amounts).decisions
-        return cls(sample.measured(model), decisions, costs.incurred(decisions, sample.dataset.labels, amounts))
+        payments = sample.dataset.payments
+        decisions = Policy(costs).decide(payments, sample.probabilities[model]).actions
+        return cls(
+            sample.measured(model), decisions, costs.incurred(decisions, sample.dataset.labels, payments.amounts)
+        )
 
 
 def performance(

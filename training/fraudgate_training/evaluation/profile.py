@@ -7,7 +7,7 @@ import numpy as np
 
 from fraudgate.arrays import Floats, Ints
 from fraudgate.decisions.scorer import Scorer
-from fraudgate.inputs import values
+from fraudgate.times import iso
 from fraudgate_training.evaluation.sample import Sample, chunks
 
 _AMOUNT_LEVELS = {"10%": 0.1, "25%": 0.25, "median": 0.5, "75%": 0.75, "90%": 0.9, "99%": 0.99}
@@ -64,7 +64,7 @@ def profile(sample: Sample) -> Profile:
         frauds=int(labels.sum()),
         duplicates=len(dataset) - int(dataset.groups.max()) - 1,
         duplicate_frauds=int(labels.sum()) - len(np.unique(dataset.groups[labels == 1])),
-        period=[] if times is None else [values.iso(times.min()), values.iso(times.max())],
+        period=[] if times is None else [iso(times.min()), iso(times.max())],
         amount_edges=edges.tolist(),
         amounts=by_class,
         correlations=_correlations(sample),

@@ -6,7 +6,8 @@ from dataclasses import replace
 import msgspec
 import numpy as np
 
-from fraudgate.decisions.costs import APPROVE, Costs
+from fraudgate.decisions.actions import APPROVE
+from fraudgate.decisions.costs import Costs
 from fraudgate.decisions.scorer import Scorer
 from fraudgate_training.data import ulb
 from fraudgate_training.evaluation.metrics import RESAMPLES

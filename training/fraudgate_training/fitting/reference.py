@@ -7,8 +7,7 @@ import numpy as np
 from fraudgate.arrays import Flags, Floats, Matrix
 from fraudgate.bundles.manifest import QUANTILE_LEVELS, Distribution, FeatureReference
 from fraudgate.features.encoder import features_of
-from fraudgate.features.history.recipe import DAY
-from fraudgate.inputs import values
+from fraudgate.times import DAY, iso
 from fraudgate_training.data.dataset import Dataset
 
 SCORE_EDGES = [1e-5, 1e-4, 3e-4, 1e-3, 3e-3, 0.01, 0.03, 0.1, 0.3, 0.5, 0.9]
@@ -73,6 +72,6 @@ def example(dataset: Dataset, rows: Flags) -> dict[str, Any]:
             request[field.name] = schema.currency.code
     if payments.times is not None:
         day = np.quantile(payments.times, 0.999) // DAY * DAY
-        moment = values.iso(day + _quantiles(payments.times[rows] % DAY // 1, [0.5])[0])
+        moment = iso(day + _quantiles(payments.times[rows] % DAY // 1, [0.5])[0])
         request |= zip(schema.time, moment.split("T") if len(schema.time) > 1 else [moment], strict=True)
     return request

@@ -7,7 +7,7 @@ from sklearn.model_selection import StratifiedKFold
 
 from fraudgate.arrays import Ints
 from fraudgate.errors import DataError
-from fraudgate.features.history.recipe import DAY
+from fraudgate.times import DAY
 from fraudgate_training.data.dataset import Dataset
 
 FOLDS = 5

@@ -46,9 +46,8 @@ class Bookmark(msgspec.Struct, frozen=True):
         return (window.times > self.until) | (window.seqs > self.payment) | self.relabelled(ledger, window)
 
     def relabelled(self, ledger: Ledger, window: Window) -> Flags:
-        sql = "SELECT payment FROM labels WHERE seq > ? AND won = 1 AND payment >= ? AND payment <= ?"
         oldest = int(window.seqs.min(initial=self.payment))
-        return np.isin(window.seqs, ledger.connection.execute(sql, [self.label, oldest, self.payment]))
+        return np.isin(window.seqs, ledger.labels.changed_since(self.label, oldest, self.payment))
 
 
 def write_knowledge(folder: Path, knowledge: "Knowledge") -> None:

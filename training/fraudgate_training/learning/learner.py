@@ -11,13 +11,13 @@ import numpy as np
 from fraudgate.arrays import Flags
 from fraudgate.bundles.bundle import Bundle
 from fraudgate.bundles.store import Store
-from fraudgate.features.history.recipe import DAY
+from fraudgate.features.encoder import features_of
 from fraudgate.inputs.schema import Schema
-from fraudgate.jobs.promotion import Trial, promote_if_better
-from fraudgate.jobs.window import Window, lots, read_window, settled
+from fraudgate.jobs.promotion import PairedTest, promote_if_better
+from fraudgate.jobs.window import Window, read_window, settled, unit_hashes
 from fraudgate.ledger import Ledger
-from fraudgate.ledger.outcomes import newest_seq
 from fraudgate.settings import Settings
+from fraudgate.times import DAY
 from fraudgate_training import detectors
 from fraudgate_training.data.dataset import FEWEST_OF_A_CLASS, Dataset, drawn_labels
 from fraudgate_training.detectors.xgboost import XGBoost
@@ -28,7 +28,7 @@ from fraudgate_training.learning.bookmark import Bookmark, read_knowledge, write
 
 DEFAULT_MODELS = ("xgboost", "dqn")
 _HELD_OUT = 0.25
-_MOST_FOR_TRIAL = 0.25
+_MOST_FOR_TEST = 0.25
 
 
 class Round(NamedTuple):
@@ -45,7 +45,7 @@ class Learner:
     models: Sequence[str] = ()
     trees: XGBoost = field(default_factory=XGBoost)
     window_seconds: float = 60 * DAY
-    trial_seconds: float = 3 * DAY
+    test_seconds: float = 3 * DAY
     """The newest settled payments are kept back for this long, so that a challenger can be tested at once."""
     seed: int = 0
     on_step: Callable[[str], None] = lambda step: None
@@ -58,7 +58,9 @@ class Learner:
     def learn(self, now: float, *, afresh: bool = False) -> Round:
         """Nothing changes on disk until the challenger is whole, so a round that is cut short is simply run again."""
         manifest, previous = Bundle.read(self.store.current).manifest, self.store.challenger
-        blank = Bookmark(self.ledger.hasher.fingerprint, [feature.name for feature in manifest.features])
+        blank = Bookmark(
+            self.ledger.hasher.fingerprint, [feature.name for feature in features_of(manifest.input_schema)]
+        )
         before = blank if afresh else blank.read(previous)
         window, after = self._read(manifest.input_schema, before, now)
         fresh = before.unread(self.ledger, window)
@@ -93,7 +95,7 @@ class Learner:
         )
         return Round(bundle, int(fresh.sum()), account)
 
-    def promote(self, now: float) -> Trial | None:
+    def promote(self, now: float) -> PairedTest | None:
         """Test the store's challenger, unless it has served before: a rollback must not be undone by a timer."""
         folder = self.store.challenger
         if folder is None or folder.name in {move.after for move in self.store.moves()}:
@@ -103,12 +105,12 @@ class Learner:
 
     def _read(self, schema: Schema, before: Bookmark, now: float) -> tuple[Window, Bookmark]:
         self.on_step("Reading the ledger")
-        payment, label = newest_seq(self.ledger), self.ledger.connection.value("SELECT MAX(seq) FROM labels") or 0
-        chosen = settled(self.ledger, through=payment, now=now, span=self.window_seconds + self.trial_seconds)
+        payment, label = self.ledger.payments.newest(), self.ledger.labels.newest()
+        chosen = settled(self.ledger, through=payment, now=now, span=self.window_seconds + self.test_seconds)
         window = read_window(self.ledger, schema, chosen, self.advance)
         until = before.until
         if len(window):
-            until = max(until, window.times[-1] - self.trial_seconds, np.quantile(window.times, 1 - _MOST_FOR_TRIAL))
+            until = max(until, window.times[-1] - self.test_seconds, np.quantile(window.times, 1 - _MOST_FOR_TEST))
         after = Bookmark(before.ledger, before.features, payment, label, float(until))
         # A label that came in during the read belongs to the next round.
         return window.take(((window.times <= until) & ~after.relabelled(self.ledger, window)).nonzero()[0]), after
@@ -142,7 +144,7 @@ def _split(schema: Schema, window: Window) -> Split:
         owners = np.array([zlib.crc32(value.encode()) if value else -1 for value in found], np.int64)[codes]
         numbers = np.where(owners < 0, window.seqs, owners)
         description += f", keeping each {name}'s together"
-    # Thinning keeps the lowest lots, so it is the lower digits that choose here.
-    held_out = lots(numbers) * 4096 % 1 < _HELD_OUT
+    # A large window is sampled by the leading digits of the same hash, so the later digits are used here.
+    held_out = unit_hashes(numbers) * 4096 % 1 < _HELD_OUT
     fold = Fold((~held_out).nonzero()[0], held_out.nonzero()[0])
     return Split([fold], description)

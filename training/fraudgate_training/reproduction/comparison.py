@@ -6,6 +6,7 @@ from sklearn.model_selection import StratifiedKFold
 from fraudgate.arrays import Floats
 from fraudgate.decisions.costs import Costs
 from fraudgate.decisions.whatif import Scored, consequences
+from fraudgate.inputs.payments import Payments
 from fraudgate_training.detectors.base import Detector
 from fraudgate_training.evaluation.metrics import Confusion, Estimate, McNemar
 from fraudgate_training.export.calibration import Calibration
@@ -126,7 +127,7 @@ def _calibration(hold_out: HoldOut, detector: Detector) -> Calibration:
 
 
 def cost_cells(labels: Floats, probabilities: Floats, false_negative: int) -> Row:
-    scored = Scored(probabilities, np.zeros(len(labels)), labels, np.zeros(len(labels), np.bool_))
+    scored = Scored(probabilities, Payments.of_amounts(np.zeros(len(labels))), labels, np.zeros(len(labels), np.bool_))
     result = consequences(scored, Costs(false_negative=false_negative, false_positive=1))
     return {
         f"TP, FP at C_FN={false_negative}": f"{result.frauds_caught:,.0f}, {result.good_declined:,.0f}",

@@ -1,10 +1,10 @@
 """Running the kernel over payments: from nothing for a file, or from the states that the ledger keeps."""
 
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import cache
 from itertools import accumulate, pairwise
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 import numpy as np
 
@@ -21,12 +21,10 @@ _CLOCK_ERROR = 600.0
 _UNSEEN_PAIR = np.full(2, np.nan).tobytes()
 
 
-class States(Protocol):
-    def load(self, keys: list[Key]) -> list[bytes]:
-        """Each key's state, empty if it has none."""
-
-    def save(self, states: list[bytes], times: list[float]) -> None:
-        """New states for the keys last loaded, and the time of each one's latest payment or report."""
+Change = Callable[[list[bytes]], tuple[list[bytes], list[float]]]
+"""From stored states, empty where there is none, to new ones and the time of each one's latest payment or report."""
+Update = Callable[[list[Key], Change], object]
+"""Applies a change to the states of some keys, wherever those are kept."""
 
 
 class Events(NamedTuple):
@@ -69,7 +67,7 @@ def without_history(recipe: Recipe, events: Events) -> Matrix:
     return _run(recipe, events, order, slots, order, None)[0]
 
 
-def advance(recipe: Recipe, events: Events, states: States, *, describe: bool = True) -> Matrix:
+def advance(recipe: Recipe, events: Events, update: Update, *, describe: bool = True) -> Matrix:
     """Describe each event from the stored states and count it into them, in the order given."""
     cells = {column: events.texts[column].cells() for column in recipe.columns}
     keys: list[Key] = []
@@ -80,16 +78,20 @@ def advance(recipe: Recipe, events: Events, states: States, *, describe: bool = 
         slots.append(np.array([-1 if None in row else seen.setdefault(row, len(seen)) for row in rows]))
         keys += [(owner, row) for row in seen]
         ends.append(len(keys))
-    loaded = states.load(keys)
-    order = np.arange(len(events.table))
-    stored = [loaded[start:end] for start, end in pairwise(ends)]
-    features, updated = _run(recipe, events, order, slots, order if describe else -1 - order, stored)
+    order, features = np.arange(len(events.table)), []
     times = np.zeros(len(keys) + 1)
     known = np.fmax(events.table[:, kernel.TIME], events.table[:, kernel.REPORTED])
     for start, owner_slots in zip(ends, slots, strict=False):
         np.maximum.at(times, np.where(owner_slots < 0, -1, start + owner_slots), known)
-    states.save([state for owned in updated for state in owned], times[:-1].tolist())
-    return features
+
+    def change(loaded: list[bytes]) -> tuple[list[bytes], list[float]]:
+        stored = [loaded[start:end] for start, end in pairwise(ends)]
+        found, updated = _run(recipe, events, order, slots, order if describe else -1 - order, stored)
+        features.append(found)
+        return [state for owned in updated for state in owned], times[:-1].tolist()
+
+    update(keys, change)
+    return features[0]
 
 
 def _file_slots(columns: list[Texts]) -> Ints:
@@ -125,11 +127,11 @@ def _run(
             states = _unpack([state or _UNSEEN_PAIR for state in stored[entities + pair]], 2)
         is_new = np.full(len(table), np.nan)
         kernel.run_pairs(table, arrival, pair_slots, states, is_new, moves[pair], horizons)
-        out[rows[described], pair] = is_new[described]
+        if (column := recipe.positions.get("{}_new_{}".format(*recipe.names_of(pair)))) is not None:
+            out[rows[described], column] = is_new[described]
         if stored is not None:
             updated[entities + pair] = _pack(states, list(range(len(states) + 1)))
 
-    column = len(recipe.pairs)
     for entity, entity_slots in enumerate(slots[:entities]):
         pairs = recipe.pairs_of(entity)
         width = kernel.PARTNERS + len(pairs)
@@ -147,17 +149,26 @@ def _run(
             ends,
             rows,
             out,
-            column,
+            kernel.Record.of(_columns(recipe, entity)),
             recipe.label_delay,
-            recipe.has_amount,
             horizons,
             events.clock,
             stored is not None,
         )
-        column += recipe.width_of(entity)
         if stored is not None:
             updated[entity] = _pack(kept, kept_ends.tolist())
     return out, updated
+
+
+@cache
+def _columns(recipe: Recipe, entity: int) -> Ints:
+    """Where each field of the kernel's records goes among the recipe's features, or -1 if it is not one of them."""
+    name = recipe.entities[entity][0]
+    names = [f"{name}_{field}" for field in kernel.FEATURES.names or ()]
+    for pair in recipe.pairs_of(entity):
+        (other,) = set(recipe.names_of(pair)) - {name}
+        names += [f"{name}_distinct_{other}_{field}" for field in kernel.COUNTERPARTS.names or ()]
+    return np.array([recipe.positions.get(each, -1) for each in names])
 
 
 def _unpack(states: list[bytes], width: int) -> Floats:

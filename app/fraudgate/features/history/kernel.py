@@ -9,16 +9,17 @@ Each event has a horizon, shortly after its arrival. A time beyond that cannot b
 
 from collections.abc import Callable
 from math import floor, isnan, nan, sqrt
-from typing import TypeVar, cast
+from typing import Any, NamedTuple, TypeVar, cast
 
 import numba
 import numpy as np
 
 from fraudgate.arrays import Floats, Ints, Matrix
-from fraudgate.features.history.recipe import DAY, MEMORY
+from fraudgate.features.history.recipe import MEMORY
+from fraudgate.features.history.table import AMOUNT_FEATURES, COUNTERPART_FEATURES, ENTITY_FEATURES
 from fraudgate.inputs.values import LARGEST_NUMBER
+from fraudgate.times import DAY, HOUR
 
-HOUR = 3600.0
 MONTH = 30 * DAY
 
 MINUTES, HOURS, DAYS, REPORTS = range(4)
@@ -31,11 +32,19 @@ SPARE_BUCKETS = 8
 REACHES = (HOUR + WIDTHS[MINUTES], DAY + WIDTHS[HOURS])
 """In the two tiers that count counterparts, no window covers payments that are further apart than this."""
 
-# A bucket's columns. From PARTNERS on, there is one for each pair that the entity belongs to: the number of
-# counterparts whose latest payment falls in the bucket. A report bucket has the hour from which it counts in
-# FIRST, the sum of its frauds' payment times in TOTAL, and that of their amounts in SQUARES. WRITTEN numbers the
-# entity's payments in order of arrival, and is that of the last to fall in the bucket.
+# A bucket's columns: its tier, the times of its first and last payment, their number, how many had an amount, and
+# the sum, sum of squares and largest of those amounts. WRITTEN counts the entity's payments as they arrive, and is
+# that of the last to fall in the bucket. From PARTNERS on, there is a column for each pair that the entity is in:
+# the number of counterparts whose latest payment falls in the bucket.
 TIER, FIRST, LAST, COUNT, PRICED, TOTAL, SQUARES, LARGEST, WRITTEN, PARTNERS = range(10)
+# A bucket of reports has the hour from which they count in FIRST, and two sums over their payments.
+FRAUD_TIMES, FRAUD_AMOUNTS = TOTAL, SQUARES
+
+# The kernel sets each feature by its name, in records that have a field for each entry of `table`.
+FEATURES, COUNTERPARTS = (
+    np.dtype([(name, np.float64) for name in names])
+    for names in (ENTITY_FEATURES | AMOUNT_FEATURES, COUNTERPART_FEATURES)
+)
 
 # An event's columns. PAID is 1 for a payment and 0 for a change of label alone. FRAUDS is +1 for a fraud
 # report and -1 for its withdrawal. REPORTED is when that fraud was reported, or NaN if nobody said.
@@ -45,6 +54,29 @@ NO_MOVE = -1.0
 _PARTS_OF_A_UNIT = 1000.0
 
 Function = TypeVar("Function", bound=Callable[..., object])
+
+
+class Window(NamedTuple):
+    payments: float
+    total: float
+    mean: float
+    deviation: float
+    largest: float
+
+
+class Record(NamedTuple):
+    """Room for one payment's features of one entity, and the column of the result that each goes to (-1 for none)."""
+
+    values: Floats
+    features: Any
+    counterparts: Any
+    """These two are the same memory as `values`: one FEATURES record, and a COUNTERPARTS record for each pair."""
+    columns: Ints
+
+    @classmethod
+    def of(cls, columns: Ints) -> "Record":
+        values, own = np.full(len(columns), nan), FEATURES.itemsize // 8
+        return cls(values, values[:own].view(FEATURES), values[own:].view(COUNTERPARTS), columns)
 
 
 def compiled(function: Function) -> Function:
@@ -104,9 +136,8 @@ def run_entities(
     stored_ends: Ints,
     rows: Ints,
     out: Matrix,
-    first_column: int,
+    record: Record,
     delay: float,
-    has_amount: bool,
     horizons: Floats,
     clock: float,
     keep: bool,
@@ -127,7 +158,7 @@ def run_entities(
     sizes = np.zeros(4, np.int64)
     kept = np.empty((len(stored) + 4 * len(order) if keep else 0, width))
     kept_ends = np.zeros(len(stored_ends), np.int64)
-    found = np.empty(out.shape[1])
+    found, features, counterparts, columns = record
     written = 0.0
 
     for position in range(len(order)):
@@ -144,11 +175,13 @@ def run_entities(
 
         now, amount, horizon = events[event, TIME], events[event, AMOUNT], horizons[event]
         if rows[event] >= 0:
-            for column in range(_describe(state, sizes, now, amount, delay, has_amount, found)):
-                value = found[column]
-                out[rows[event], first_column + column] = (
-                    np.sign(value) * LARGEST_NUMBER if abs(value) > LARGEST_NUMBER else value
-                )
+            _describe(state, sizes, now, amount, delay, features[0])
+            for pair in range(len(counterparts)):
+                _describe_counterparts(state, sizes, now, pair, counterparts[pair])
+            for field, column in enumerate(columns):
+                if column >= 0:
+                    value = found[field]
+                    out[rows[event], column] = np.sign(value) * LARGEST_NUMBER if abs(value) > LARGEST_NUMBER else value
         if events[event, FRAUDS]:
             _count_report(state[REPORTS], sizes, events[event], delay, limits[REPORTS], horizon)
         if events[event, PAID]:
@@ -236,10 +269,10 @@ def _count_report(reports: Floats, sizes: Ints, event: Floats, delay: float, lim
         _open(reports, sizes, REPORTS, at, counts_from)
     reports[at, COUNT] += event[FRAUDS]
     # Whole numbers add up exactly in any order, so that a withdrawal leaves no trace.
-    reports[at, TOTAL] += event[FRAUDS] * floor(event[TIME])
+    reports[at, FRAUD_TIMES] += event[FRAUDS] * floor(event[TIME])
     if not isnan(event[AMOUNT]):
         reports[at, PRICED] += event[FRAUDS]
-        reports[at, SQUARES] += event[FRAUDS] * np.rint(event[AMOUNT] * _PARTS_OF_A_UNIT)
+        reports[at, FRAUD_AMOUNTS] += event[FRAUDS] * np.rint(event[AMOUNT] * _PARTS_OF_A_UNIT)
     if reports[at, COUNT] <= 0:
         _close(reports, sizes, REPORTS, at, 1)
     if sizes[REPORTS] > limit:
@@ -298,8 +331,8 @@ def _keep_latest_written(buckets: Floats, sizes: Ints, tier: int, start: int, en
 
 
 @compiled
-def _window(buckets: Floats, size: int, start: float, end: float) -> tuple[float, float, float, float, float]:
-    """Count, total, mean, deviation and largest amount of the buckets whose payments overlap (start, end]."""
+def _window(buckets: Floats, size: int, start: float, end: float) -> Window:
+    """Of the buckets whose payments overlap (start, end]."""
     count = priced = total = squares = 0.0
     largest = nan
     for at in range(size - 1, -1, -1):
@@ -315,7 +348,7 @@ def _window(buckets: Floats, size: int, start: float, end: float) -> tuple[float
     mean = total / priced
     variance = squares / priced - mean * mean
     # Equal amounts leave a variance of rounding error, which would differ with the order of the sums.
-    return count, total, mean, sqrt(variance) if variance > 1e-9 * mean * mean else nan, largest
+    return Window(count, total, mean, sqrt(variance) if variance > 1e-9 * mean * mean else nan, largest)
 
 
 @compiled
@@ -324,42 +357,53 @@ def _ratio(amount: float, usual: float) -> float:
 
 
 @compiled
-def _describe(
-    state: Floats, sizes: Ints, now: float, amount: float, delay: float, has_amount: bool, found: Floats
-) -> int:
-    """Write the features in the order of `recipe.py`, and return how many there are."""
+def _describe(state: Floats, sizes: Ints, now: float, amount: float, delay: float, found: Any) -> None:
+    """Set each field of `found`, which is a FEATURES record."""
     minutes, hours, days = state[MINUTES], state[HOURS], state[DAYS]
-    count_1h, total_1h, _, _, _ = _window(minutes, sizes[MINUTES], now - HOUR, now)
-    count_6h, _, mean_6h, _, _ = _window(hours, sizes[HOURS], now - 6 * HOUR, now)
-    count_24h, total_24h, mean_24h, _, largest_24h = _window(hours, sizes[HOURS], now - DAY, now)
-    count_7d, _, mean_7d, _, largest_7d = _window(days, sizes[DAYS], now - 7 * DAY, now)
-    count_30d, _, mean_30d, deviation, _ = _window(days, sizes[DAYS], now - MONTH, now)
-    found[0] = _window(minutes, sizes[MINUTES], now - 600.0, now)[0]
-    found[1], found[2], found[3], found[4], found[5] = count_1h, count_6h, count_24h, count_7d, count_30d
-    found[6] = _idle(state, sizes, now)
-    fraud_amount = _describe_frauds(state, sizes, now, delay, found[7:])
-    at = 14
-    if has_amount:
-        _, _, mean_2d, _, largest_2d = _window(days, sizes[DAYS], now - 2 * DAY, now)
-        habit = _window(days, sizes[DAYS], now - MONTH, now - 14 * DAY)[2]
-        for value in (
-            total_1h, total_24h, mean_6h, mean_24h, mean_2d, mean_30d, largest_24h,
-            _ratio(amount, mean_30d), (amount - mean_30d) / deviation, _ratio(amount, habit),
-            _ratio(mean_24h, mean_30d), _ratio(mean_7d, mean_30d),
-            _ratio(largest_2d, mean_30d), _ratio(largest_7d, mean_30d), fraud_amount,
-        ):  # fmt: skip
-            found[at] = value
-            at += 1
-    for column in range(PARTNERS, state.shape[2]):
-        for tier, span in ((MINUTES, HOUR), (HOURS, DAY)):
-            found[at] = 0.0
-            for row in range(sizes[tier]):
-                if state[tier, row, LAST] > now - span and state[tier, row, FIRST] <= now:
-                    found[at] += state[tier, row, column]
-            at += 1
-        # A pair whose latest time is some hours too late counts there by the hour, but here by the minute.
-        found[at - 1] = max(found[at - 1], found[at - 2])
-    return at
+    found.count_10m = _window(minutes, sizes[MINUTES], now - 600.0, now).payments
+    last_hour = _window(minutes, sizes[MINUTES], now - HOUR, now)
+    found.count_1h, found.amount_1h = last_hour.payments, last_hour.total
+    six_hours = _window(hours, sizes[HOURS], now - 6 * HOUR, now)
+    found.count_6h, found.mean_6h = six_hours.payments, six_hours.mean
+    day = _window(hours, sizes[HOURS], now - DAY, now)
+    found.count_24h, found.amount_24h, found.mean_24h, found.largest_24h = (
+        day.payments,
+        day.total,
+        day.mean,
+        day.largest,
+    )
+    two_days = _window(days, sizes[DAYS], now - 2 * DAY, now)
+    week = _window(days, sizes[DAYS], now - 7 * DAY, now)
+    month = _window(days, sizes[DAYS], now - MONTH, now)
+    found.mean_2d, found.count_7d, found.count_30d, found.mean_30d = (
+        two_days.mean,
+        week.payments,
+        month.payments,
+        month.mean,
+    )
+    found.amount_ratio, found.amount_z = _ratio(amount, month.mean), (amount - month.mean) / month.deviation
+    found.habit_ratio = _ratio(amount, _window(days, sizes[DAYS], now - MONTH, now - 14 * DAY).mean)
+    found.mean_ratio_24h, found.mean_ratio_7d = _ratio(day.mean, month.mean), _ratio(week.mean, month.mean)
+    found.peak_ratio_2d, found.peak_ratio_7d = _ratio(two_days.largest, month.mean), _ratio(week.largest, month.mean)
+    found.idle_seconds = _idle(state, sizes, now)
+    _describe_frauds(state, sizes, now, delay, found)
+
+
+@compiled
+def _describe_counterparts(state: Floats, sizes: Ints, now: float, pair: int, found: Any) -> None:
+    """Set each field of `found`, which is a COUNTERPARTS record."""
+    found["1h"] = _counterparts(state[MINUTES], sizes[MINUTES], pair, now - HOUR, now)
+    # A pair whose latest time is a few hours too late is missing from the hours, but not from the minutes.
+    found["24h"] = max(_counterparts(state[HOURS], sizes[HOURS], pair, now - DAY, now), found["1h"])
+
+
+@compiled
+def _counterparts(buckets: Floats, size: int, pair: int, start: float, end: float) -> float:
+    count = 0.0
+    for at in range(size):
+        if buckets[at, LAST] > start and buckets[at, FIRST] <= end:
+            count += buckets[at, PARTNERS + pair]
+    return count
 
 
 @compiled
@@ -375,8 +419,7 @@ def _idle(state: Floats, sizes: Ints, now: float) -> float:
 
 
 @compiled
-def _describe_frauds(state: Floats, sizes: Ints, now: float, delay: float, found: Floats) -> float:
-    """Also returns the mean amount of the frauds that were reported last."""
+def _describe_frauds(state: Floats, sizes: Ints, now: float, delay: float, found: Any) -> None:
     reports, days = state[REPORTS], state[DAYS]
     hour = floor(now / HOUR) * HOUR
     settled_before = hour - delay
@@ -388,21 +431,23 @@ def _describe_frauds(state: Floats, sizes: Ints, now: float, delay: float, found
             frauds_30d += count
             frauds_7d += count * (age < 7 * DAY)
             frauds_24h += count * (age < DAY)
-            last_fraud = max(last_fraud, reports[at, TOTAL] / count)
-            amount = reports[at, SQUARES] / reports[at, PRICED] / _PARTS_OF_A_UNIT
-    found[0] = frauds_30d
-    found[1:5] = 0.0
-    found[5:7] = nan
-    if not frauds_30d:
-        return nan
-    for at, frauds, span in ((1, frauds_24h, DAY), (2, frauds_7d, 7 * DAY), (3, frauds_30d, MONTH)):
-        paid = _paid_before(days, sizes[DAYS], settled_before - span, settled_before)
-        found[at] = frauds / max(paid, frauds, 1.0)
-    # Older days may or may not have expired yet, and must make no difference.
-    oldest = _anchor(days, _count_until(days, sizes[DAYS], now), DAYS) - SPANS[DAYS] - delay
-    run, began = _run_of_frauds(state, sizes, hour, oldest, settled_before)
-    found[4], found[5], found[6] = run, now - began, now - last_fraud
-    return amount
+            last_fraud = max(last_fraud, reports[at, FRAUD_TIMES] / count)
+            amount = reports[at, FRAUD_AMOUNTS] / reports[at, PRICED] / _PARTS_OF_A_UNIT
+    found.frauds_30d, found.last_fraud_amount = frauds_30d, amount
+    found.fraud_rate_24h = _fraud_rate(frauds_24h, days, sizes[DAYS], settled_before - DAY, settled_before)
+    found.fraud_rate_7d = _fraud_rate(frauds_7d, days, sizes[DAYS], settled_before - 7 * DAY, settled_before)
+    found.fraud_rate_30d = _fraud_rate(frauds_30d, days, sizes[DAYS], settled_before - MONTH, settled_before)
+    found.fraud_run, found.fraud_run_seconds, found.last_fraud_seconds = 0.0, nan, nan
+    if frauds_30d:
+        # Older days may or may not have expired yet, and must make no difference.
+        oldest = _anchor(days, _count_until(days, sizes[DAYS], now), DAYS) - SPANS[DAYS] - delay
+        run, began = _run_of_frauds(state, sizes, hour, oldest, settled_before)
+        found.fraud_run, found.fraud_run_seconds, found.last_fraud_seconds = run, now - began, now - last_fraud
+
+
+@compiled
+def _fraud_rate(frauds: float, days: Floats, size: int, start: float, end: float) -> float:
+    return frauds and frauds / max(_paid_before(days, size, start, end), frauds, 1.0)
 
 
 @compiled
@@ -432,7 +477,7 @@ def _run_of_frauds(
             continue
         frauds, earliest, latest = 0.0, np.inf, -np.inf
         for at in range(sizes[REPORTS]):
-            paid_at = reports[at, TOTAL] / reports[at, COUNT]
+            paid_at = reports[at, FRAUD_TIMES] / reports[at, COUNT]
             if 0 <= hour - reports[at, FIRST] < MONTH and first <= paid_at <= last:
                 frauds += reports[at, COUNT]
                 earliest, latest = min(earliest, paid_at), max(latest, paid_at)

@@ -1,57 +1,20 @@
-"""Which history features a schema gets, in the order that the kernel writes them, and how each reads."""
+"""The history that a schema asks for: its entities, their pairs, and the names of their features."""
 
 import hashlib
 from functools import cached_property
 from itertools import combinations
 from typing import NamedTuple, Self
 
-from fraudgate.inputs.schema import Frozen, SchemaFile
+from fraudgate.documents import Document
+from fraudgate.features.history.table import AMOUNT_FEATURES, COUNTERPART_FEATURES, ENTITY_FEATURES, PAIR_SENTENCES
+from fraudgate.inputs.schema import SchemaFile
+from fraudgate.times import DAY
 
-DAY = 86_400.0
 MEMORY = 90 * DAY
 """No feature depends on a payment further back than this, plus the label delay."""
 
-ENTITY_FEATURES = {
-    "count_10m": "this {entity} has {value:,.0f} other payment(s) in the last 10 minutes",
-    "count_1h": "this {entity} has {value:,.0f} other payment(s) in the last hour",
-    "count_6h": "this {entity} has {value:,.0f} other payment(s) in the last 6 hours",
-    "count_24h": "this {entity} has {value:,.0f} other payment(s) in the last 24 hours",
-    "count_7d": "this {entity} has {value:,.0f} other payment(s) in the last 7 days",
-    "count_30d": "this {entity} has {value:,.0f} other payment(s) in the last 30 days",
-    "idle_seconds": "this {entity}'s last payment was {span} ago",
-    "frauds_30d": "this {entity} has {value:,.0f} reported fraud(s) in the last 30 days",
-    "fraud_rate_24h": "{value:.0%} of this {entity}'s payments with outcomes from the last day were fraud",
-    "fraud_rate_7d": "{value:.0%} of this {entity}'s payments with outcomes from the last 7 days were fraud",
-    "fraud_rate_30d": "{value:.0%} of this {entity}'s payments with outcomes from the last 30 days were fraud",
-    "fraud_run": "this {entity} has {value:,.0f} reported fraud(s) in a row",
-    "fraud_run_seconds": "this {entity}'s run of reported frauds began {span} ago",
-    "last_fraud_seconds": "this {entity}'s last reported fraud was {span} ago",
-}
-AMOUNT_FEATURES = {
-    "amount_1h": "this {entity}'s other payments in the last hour add up to {value:,.2f}",
-    "amount_24h": "this {entity}'s other payments in the last 24 hours add up to {value:,.2f}",
-    "mean_6h": "this {entity}'s other payments in the last 6 hours average {value:,.2f}",
-    "mean_24h": "this {entity}'s other payments in the last 24 hours average {value:,.2f}",
-    "mean_2d": "this {entity}'s other payments in the last 2 days average {value:,.2f}",
-    "mean_30d": "this {entity}'s payments in the last 30 days average {value:,.2f}",
-    "largest_24h": "this {entity}'s largest payment in the last 24 hours was {value:,.2f}",
-    "amount_ratio": "amount is {value:,.1f} times this {entity}'s 30-day average",
-    "amount_z": "amount is {value:+,.1f} standard deviations from this {entity}'s 30-day average",
-    "habit_ratio": "amount is {value:,.1f} times this {entity}'s average of 2 to 4 weeks ago",
-    "mean_ratio_24h": "this {entity}'s average over 24 hours is {value:,.1f} times its 30-day average",
-    "mean_ratio_7d": "this {entity}'s average over 7 days is {value:,.1f} times its 30-day average",
-    "peak_ratio_2d": "this {entity}'s largest payment in 2 days was {value:,.1f} times its 30-day average",
-    "peak_ratio_7d": "this {entity}'s largest payment in 7 days was {value:,.1f} times its 30-day average",
-    "last_fraud_amount": "this {entity}'s last reported fraud was for {value:,.2f}",
-}
-COUNTERPART_FEATURES = {
-    "1h": "this {entity} has seen {value:,.0f} different {other}(s) in the last hour",
-    "24h": "this {entity} has seen {value:,.0f} different {other}(s) in the last 24 hours",
-}
-PAIR_SENTENCES = (
-    "this {entity} has been seen with this {other} before",
-    "this {entity} has not been seen with this {other} in 90 days",
-)
+KERNEL_VERSION = 2
+"""Goes up when the layout of the stored states changes, or the way in which they are updated."""
 
 
 class HistoryFeature(NamedTuple):
@@ -62,7 +25,7 @@ class HistoryFeature(NamedTuple):
     other: str = ""
 
 
-class Recipe(Frozen):
+class Recipe(Document):
     """All that the history features depend on. Bundles with equal recipes share a cache in the ledger."""
 
     entities: tuple[tuple[str, tuple[str, ...]], ...]
@@ -70,8 +33,7 @@ class Recipe(Frozen):
     has_amount: bool
     categories: tuple[str, ...] = ()
     """The entities' columns that are also inputs of the model, and so are not hashed."""
-    kernel: int = 2
-    """Goes up when the kernel's arithmetic or its stored state changes."""
+    kernel: int = KERNEL_VERSION
 
     @classmethod
     def of(cls, schema: SchemaFile) -> Self | None:
@@ -83,6 +45,10 @@ class Recipe(Frozen):
             has_amount=schema.amount is not None,
             categories=tuple(schema.entity_categories),
         )
+
+    @property
+    def is_current(self) -> bool:
+        return self.kernel == KERNEL_VERSION
 
     @cached_property
     def fingerprint(self) -> bytes:
@@ -107,12 +73,11 @@ class Recipe(Frozen):
         entities = [columns for _, columns in self.entities]
         return entities + [entities[one] + entities[other] for one, other in self.pairs]
 
+    def names_of(self, pair: int) -> list[str]:
+        return [self.entities[entity][0] for entity in self.pairs[pair]]
+
     def pairs_of(self, entity: int) -> list[int]:
         return [position for position, pair in enumerate(self.pairs) if entity in pair]
-
-    def width_of(self, entity: int) -> int:
-        own = len(ENTITY_FEATURES) + self.has_amount * len(AMOUNT_FEATURES)
-        return own + len(COUNTERPART_FEATURES) * len(self.pairs_of(entity))
 
     @cached_property
     def features(self) -> list[HistoryFeature]:
@@ -131,3 +96,8 @@ class Recipe(Frozen):
                     for window, text in COUNTERPART_FEATURES.items()
                 ]
         return found
+
+    @cached_property
+    def positions(self) -> dict[str, int]:
+        """Each feature's column in a matrix of history features."""
+        return {feature.name: at for at, feature in enumerate(self.features)}

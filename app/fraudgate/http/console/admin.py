@@ -14,8 +14,7 @@ from fraudgate.http.console.trials import TrialForm, trial_form, try_out
 from fraudgate.http.openapi import declare, documented
 from fraudgate.http.service import Service
 from fraudgate.inputs.requests import parse_json, problems_in, refusal
-from fraudgate.ledger.decisions import find_decision
-from fraudgate.ledger.recent import LAST_SEQ, FlaggedPayments, flagged_payments
+from fraudgate.ledger.lookup import LAST_SEQ, FlaggedPayments
 from fraudgate.monitoring import Figures
 from fraudgate.monitoring.alarms import PSI_LIMIT
 
@@ -79,7 +78,7 @@ def add_admin_routes(api: FastAPI, service: Service) -> None:
                 has_amount=scorer.schema.amount is not None,
                 ledger=service.gate.ledger is not None,
                 has_shadow=service.settings.shadow is not None,
-                monitoring=service.metrics.board.latest(),
+                monitoring=service.metrics.shared_figures.latest(),
             )
         )
 
@@ -105,10 +104,10 @@ def add_admin_routes(api: FastAPI, service: Service) -> None:
     async def flagged(request: Request) -> Response:
         """The latest reviews and declines, a page at a time."""
         filters, ledger = _checked(_Filters, dict(request.query_params)), service.ledger
-        return json_reply(await service.run(lambda: flagged_payments(ledger, **filters.model_dump())))
+        return json_reply(await service.run(lambda: ledger.lookup.flagged(**filters.model_dump())))
 
     @api.get("/admin/decision", openapi_extra=documented("RecordedDecision", 404, 422, 503, query=_Search))
     async def find(request: Request) -> Response:
         """The same as /decisions/{id}, for a browser, which cannot put an id such as `..` in a path."""
         search, ledger = _checked(_Search, dict(request.query_params)), service.ledger
-        return json_reply(await service.run(lambda: find_decision(ledger, search.id)))
+        return json_reply(await service.run(lambda: ledger.lookup.decision(search.id)))

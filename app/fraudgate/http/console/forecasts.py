@@ -9,14 +9,14 @@ import msgspec
 import numpy as np
 import pydantic
 
-from fraudgate.arrays import Flags
-from fraudgate.decisions.costs import APPROVE, LARGEST_COST, Costs
+from fraudgate.decisions.actions import APPROVE
+from fraudgate.decisions.costs import LARGEST_COST, Costs
 from fraudgate.decisions.scorer import Scorer
 from fraudgate.decisions.whatif import Consequences, Scored, changed, consequences, env_lines, with_fraud_cost_scaled
 from fraudgate.errors import SettingsError
-from fraudgate.inputs import values
 from fraudgate.inputs.requests import refusal
 from fraudgate.ledger import Ledger
+from fraudgate.times import iso
 
 LATEST_PAYMENTS = 50_000
 """As many as can be read well within a second. `fraudgate whatif --last` goes further back."""
@@ -88,9 +88,11 @@ class Forecaster:
         self._kept: tuple[Ledger, float, Scored] | None = None
 
     def _reading(self, ledger: Ledger, *, anew: bool) -> tuple[float, Scored]:
+        from fraudgate.jobs.whatif import scored_in_ledger  # Start-up does not wait for Polars.
+
         with self._lock:
             if anew or not self._kept or self._kept[0] is not ledger or time.time() > self._kept[1] + FRESH_SECONDS:
-                self._kept = ledger, time.time(), Scored.from_ledger(ledger, last=LATEST_PAYMENTS)
+                self._kept = ledger, time.time(), scored_in_ledger(ledger, last=LATEST_PAYMENTS)
             return self._kept[1:]
 
     def forecast(self, ledger: Ledger, scorer: Scorer, proposal: Proposal) -> Forecast:
@@ -100,7 +102,7 @@ class Forecaster:
         estimated = int(scored.estimated.sum())
         if proposal.estimate_pending:
             scored = scored.with_pending_estimated()
-        amount = float(np.median(np.nan_to_num(np.abs(scored.amounts)))) if len(scored) else 0.0
+        amount = float(np.median(np.nan_to_num(np.abs(scored.payments.amounts)))) if len(scored) else 0.0
 
         def outcome(costs: Costs) -> CostOutcome:
             return CostOutcome(
@@ -111,7 +113,7 @@ class Forecaster:
             )
 
         return Forecast(
-            read_at=values.iso(read_at),
+            read_at=iso(read_at),
             pending=int(pending.sum()),
             estimated=estimated,
             in_force=outcome(scorer.costs),
@@ -132,13 +134,9 @@ def _curve(scored: Scored, prices: Costs, amount: float) -> list[CurvePoint]:
     for factor in _FACTORS:
         with suppress(SettingsError):  # Past the largest cost that can be set.
             costs = prices if factor == 1 else with_fraud_cost_scaled(prices, factor)
-            approved = costs.decide(scored.probabilities, scored.amounts).decisions == APPROVE
-            settled += consequences(_among(scored, approved), costs, priced_at=prices).cost
-            scored = _among(scored, ~approved)
+            approved = scored.actions_at(costs) == APPROVE
+            settled += consequences(scored.take(approved), costs, priced_at=prices).cost
+            scored = scored.take(~approved)
             cost = settled + consequences(scored, costs, priced_at=prices).cost
             points.append(CurvePoint(_threshold(costs, amount), len(scored), cost))
     return points
-
-
-def _among(scored: Scored, rows: Flags) -> Scored:
-    return Scored(scored.probabilities[rows], scored.amounts[rows], scored.labels[rows], scored.estimated[rows])

@@ -11,7 +11,7 @@ import msgspec
 import numpy as np
 
 from fraudgate.arrays import Floats
-from fraudgate.decisions.costs import DECISIONS
+from fraudgate.decisions.actions import NAMES
 from fraudgate.server.metrics import Metrics
 
 SAMPLE_SECONDS = 2
@@ -73,7 +73,7 @@ class Meter:
         return requests / max(later.at - earlier.at, 1e-3)
 
     def _mix(self, totals: Floats) -> dict[str, int]:
-        return {decision: int(self._metrics.decisions.read(totals, decision)[0]) for decision in DECISIONS}
+        return {decision: int(self._metrics.decisions.read(totals, decision)[0]) for decision in NAMES.values()}
 
     def read(self) -> Traffic:
         metrics, first, last = self._metrics, self._samples[0], self._sample()

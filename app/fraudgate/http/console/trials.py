@@ -4,7 +4,7 @@ from typing import Any
 
 import msgspec
 
-from fraudgate.decisions.scorer import Result
+from fraudgate.decisions.result import Result
 from fraudgate.gate import Gate
 from fraudgate.http.examples import choices, examples_for
 from fraudgate.inputs.schema import Kind
@@ -31,7 +31,7 @@ def try_out(gate: Gate, transaction: dict[str, Any]) -> Result:
     transaction_id = gate.validator.id_of(transaction) or "trial"
     inputs, moment = gate.validator.check(transaction)
     payments = gate.validator.payments([inputs], [moment])
-    history = gate.history.describe(payments) if gate.history else scorer.cold_history(payments)
+    history = gate.recorder.preview_history(payments) if gate.recorder else scorer.cold_history(payments)
     return scorer.results([transaction_id], scorer.assess(payments, history))[0]
 
 
@@ -43,5 +43,5 @@ def trial_form(gate: Gate) -> TrialForm:
             for field in gate.scorer.schema.fields
         ],
         examples=examples_for(gate.scorer),
-        reads_history=gate.history is not None,
+        reads_history=gate.keeps_history,
     )

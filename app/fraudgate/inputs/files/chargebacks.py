@@ -12,8 +12,8 @@ from fraudgate.errors import DataError
 from fraudgate.inputs import values
 from fraudgate.inputs.files.cells import Cells
 from fraudgate.inputs.files.table import ROW, Table
+from fraudgate.inputs.labels import NewLabel
 from fraudgate.inputs.schema import DEFAULT_ID, SchemaFile
-from fraudgate.ledger.labels import Report
 
 
 class LabelColumns(NamedTuple):
@@ -26,8 +26,8 @@ class LabelColumns(NamedTuple):
     all_fraud: bool = False
 
 
-def read_reports(path: Path, schema: SchemaFile, named: LabelColumns) -> tuple[list[Report], Callable[[int], str]]:
-    """The reports, and a function that names the cell with the time of each."""
+def read_label_file(path: Path, schema: SchemaFile, named: LabelColumns) -> tuple[list[NewLabel], Callable[[int], str]]:
+    """The labels, and a function that names the cell with the time of each."""
     table = Table(path)
 
     def column(given: str | None, *usual: str | None) -> str | None:
@@ -44,7 +44,7 @@ def read_reports(path: Path, schema: SchemaFile, named: LabelColumns) -> tuple[l
         )
     time_format = named.time_format or schema.time_format
     instant = partial(values.instant, zone=schema.zone or UTC, time_format=time_format)
-    cells, reports, rows = Cells(table, time_format=time_format), [], []
+    cells, labels, rows = Cells(table, time_format=time_format), [], []
     for chunk in table.chunks([name for name in (id_column, label, reported) if name]):
         ids = cells.ids(chunk, id_column)
         frauds = cells.booleans(chunk, label) if label else np.ones(chunk.height)
@@ -57,8 +57,8 @@ def read_reports(path: Path, schema: SchemaFile, named: LabelColumns) -> tuple[l
                 cells.refuse(chunk, name, empty, "is empty. Fill it in or remove the row")
         times = cells.times(chunk, [reported], instant) if reported else np.full(chunk.height, np.nan)
         rows += chunk[ROW].to_list()
-        reports += [
-            Report(each, fraud == 1, moment if moment == moment else None)
+        labels += [
+            NewLabel(each, fraud == 1, moment if moment == moment else None)
             for each, fraud, moment in zip(ids.to_list(), frauds.tolist(), times.tolist(), strict=True)
         ]
-    return reports, lambda at: f'{path}, row {rows[at]:,}: "{reported}"'
+    return labels, lambda at: f'{path}, row {rows[at]:,}: "{reported}"'

@@ -2,9 +2,10 @@
 
 import os
 import threading
+import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from functools import lru_cache
 from itertools import chain
 from typing import Any, ClassVar
@@ -20,6 +21,7 @@ class BadStatement(Exception):
 class Connection(ABC):
     """Outside `transaction`, each statement is its own durable transaction."""
 
+    in_transaction = False
     _rows_per_insert = ROWS_PER_STATEMENT
 
     @abstractmethod
@@ -27,11 +29,8 @@ class Connection(ABC):
         """Run SQL with `?` placeholders. A failure of the store is raised as Unavailable, any other as BadStatement."""
 
     @abstractmethod
-    def begin(self) -> None:
-        """Start a transaction and wait until no other is under way, on any worker or replica."""
-
-    @abstractmethod
-    def end(self, *, commit: bool) -> None: ...
+    def _transaction(self) -> AbstractContextManager[None]:
+        """Wait for the write lock, and commit unless the block raises."""
 
     @abstractmethod
     def close(self) -> None: ...
@@ -51,19 +50,28 @@ class Connection(ABC):
         self.execute("UPDATE payments SET id = ?, reply = ? WHERE seq = ?", [payment_id, reply, seq])
 
     @abstractmethod
-    def finish_loading(self) -> None:
-        """Do now the upkeep that a bulk load has made due, which would otherwise fall among live requests."""
+    def optimise(self) -> None:
+        """Do now the maintenance that a bulk load has made due, which would otherwise fall among live requests."""
 
     @contextmanager
     def transaction(self) -> Iterator[None]:
-        """These run one at a time, so rows that they add get their numbers in the order of commit."""
-        self.begin()
-        try:
+        """These run one at a time, on all workers and replicas. One that is begun within another is part of it."""
+        if self.in_transaction:
             yield
-        except BaseException:
-            self.end(commit=False)
-            raise
-        self.end(commit=True)
+            return
+        with self._transaction():
+            self.in_transaction = True
+            try:
+                yield
+            finally:
+                self.in_transaction = False
+
+    def meta(self, name: str) -> str | None:
+        value: str | None = self.value("SELECT value FROM meta WHERE name = ?", [name])
+        return value
+
+    def set_meta(self, name: str, value: str) -> None:
+        self.insert("meta (name, value)", [(name, value)], "ON CONFLICT (name) DO UPDATE SET value = excluded.value")
 
     def value(self, sql: str, arguments: Sequence[Any] = ()) -> Any:
         rows = self.execute(sql, arguments)
@@ -106,6 +114,7 @@ class Database(ABC):
 
     def __init__(self) -> None:
         self._connections: dict[tuple[int, int], Connection] = {}
+        _databases.add(self)
 
     @property
     def connection(self) -> Connection:
@@ -115,7 +124,6 @@ class Database(ABC):
         return self._connections[owner]
 
     def close(self) -> None:
-        """Close this thread's connection. It opens again when it is next needed."""
         if connection := self._connections.pop((os.getpid(), threading.get_ident()), None):
             connection.close()
 
@@ -126,11 +134,10 @@ class Database(ABC):
         """Refuse to start a ledger in a database that could not hold every payment."""
 
     def describe_wait(self) -> str:
-        """A sentence about what keeps writers waiting, if that is known. It does not block."""
         return ""
 
     def abandon_statements(self, longer_than: float) -> None:  # noqa: B027 - A local file has no connection to lose.
-        """Make the statements of other threads fail, if they have waited that many seconds for the server."""
+        pass
 
     @abstractmethod
     def hash_key(self, *, create: bool) -> str:
@@ -139,3 +146,15 @@ class Database(ABC):
     @abstractmethod
     def scrub(self) -> str:
         """Drop the copies of deleted rows that the store keeps. Returns advice about any that it cannot drop."""
+
+
+def _close_before_fork() -> None:
+    """A child that inherits a SQLite connection believes that it holds its parent's locks, and can lose commits."""
+    for database in list(_databases):
+        connection = database._connections.get((os.getpid(), threading.get_ident()))
+        if connection and not connection.in_transaction:
+            database.close()
+
+
+_databases: weakref.WeakSet[Database] = weakref.WeakSet()
+os.register_at_fork(before=_close_before_fork)

@@ -3,8 +3,8 @@
 import os
 import socket
 import time
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from functools import lru_cache
 from typing import Any, ClassVar
 
@@ -101,7 +101,6 @@ class _Connection(Connection):
     def __init__(self, options: dict[str, Any]) -> None:
         self._options = options
         self._session: psycopg.Connection[Row] | None = None
-        self._in_transaction = False
         self._waiting_since: float | None = None
 
     def _open(self) -> None:
@@ -113,8 +112,11 @@ class _Connection(Connection):
             raise
 
     def execute(self, sql: str, arguments: Sequence[Any] = ()) -> list[Row]:
+        return self._execute(sql, arguments, may_connect=not self.in_transaction)
+
+    def _execute(self, sql: str, arguments: Sequence[Any], *, may_connect: bool) -> list[Row]:
         try:
-            if self._session is not None and not self._in_transaction:
+            if self._session is not None and may_connect:
                 try:
                     return self._run(self._session, sql, arguments)
                 except psycopg.OperationalError:
@@ -122,7 +124,7 @@ class _Connection(Connection):
                     if not self._session.closed:
                         raise
                     self.close()
-            if self._session is None and not self._in_transaction:
+            if self._session is None and may_connect:
                 self._open()
             if self._session is None:
                 raise Unavailable("The ledger in PostgreSQL cannot be used: the connection was lost.")
@@ -159,30 +161,22 @@ class _Connection(Connection):
 
     def add_payments(self, target: str, rows: Sequence[Row]) -> set[str]:
         # Two replicas that added the same ids in different orders would each wait for the other.
-        ordered = rows if self._in_transaction else sorted(rows, key=lambda row: row[0])
+        ordered = rows if self.in_transaction else sorted(rows, key=lambda row: row[0])
         added = self.insert(target, ordered, "ON CONFLICT (id) DO NOTHING RETURNING id")
         return {row[0] for row in rows} - {row[0] for row in added}
 
-    def finish_loading(self) -> None:
+    def optimise(self) -> None:
         self.execute("ANALYZE payments, labels, history")
 
-    def begin(self) -> None:
+    @contextmanager
+    def _transaction(self) -> Iterator[None]:
         try:
             self.execute(f"BEGIN; SELECT pg_advisory_xact_lock({_WRITE_LOCK})")
+            yield
+            self._execute("COMMIT", (), may_connect=False)
         except BaseException:
-            self.close()
+            self.close()  # The server rolls back a session that ends.
             raise
-        self._in_transaction = True
-
-    def end(self, *, commit: bool) -> None:
-        try:
-            if commit:
-                self.execute("COMMIT")
-            else:
-                with suppress(Unavailable):
-                    self.execute("ROLLBACK")
-        finally:
-            self._in_transaction = False
 
     def close(self) -> None:
         if self._session is not None:

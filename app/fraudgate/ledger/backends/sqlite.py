@@ -7,8 +7,8 @@ import sqlite3
 import threading
 import time
 import weakref
-from collections.abc import Sequence
-from contextlib import ExitStack, closing, nullcontext, suppress
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -43,7 +43,7 @@ class SQLite(Database):
         "serial": "INTEGER PRIMARY KEY AUTOINCREMENT",
         "bytes": "BLOB",
         "text": "TEXT",
-        "unique": "",  # See `id_index`.
+        "unique": "",  # See `sqlite_ids`.
     }
     dialect = "sqlite"
     tables_sql = "SELECT name FROM sqlite_master WHERE type = 'table'"
@@ -106,61 +106,72 @@ class _Connection(Connection):
 
     def __init__(self, database: SQLite) -> None:
         self._database, self._files = database, database.files
-        self._in_turn = self._displaced = False
-        self._pages = self._seen_at_begin = 0
+        self._displaced, self._pages = False, 0
         self._ids = IdIndex(weakref.proxy(self))  # A cycle would keep its megabytes until a full collection.
-        self._tidying: threading.Thread | None = None
+        self._maintenance: threading.Thread | None = None
         try:
             with ExitStack() as on_failure:
-                self._turn = on_failure.enter_context(
-                    os.fdopen(os.open(self._files.lock, os.O_CREAT | os.O_RDWR, 0o600))
-                )
-                self._take_turn()
-                if database.open_connections:
-                    self._files.check_in_place()
-                else:
-                    self._files.check_before_opening()
-                self._sqlite = on_failure.enter_context(closing(self._open()))
-                for pragma in (*_PRAGMAS, "schema_version"):  # The last is a read, which opens the log.
-                    self._run(f"PRAGMA {pragma}")
-                if not database.open_connections:
-                    self._files.note_opened()
-                database.open_connections.add(id(self))
+                descriptor = os.open(self._files.lock, os.O_CREAT | os.O_RDWR, 0o600)
+                self._lock_file = on_failure.enter_context(os.fdopen(descriptor))
+                with self._write_lock():
+                    if database.open_connections:
+                        self._files.check_in_place()
+                    else:
+                        self._files.check_before_opening()
+                    self._sqlite = on_failure.enter_context(closing(self._open()))
+                    for pragma in (*_PRAGMAS, "schema_version"):  # The last is a read, which opens the log.
+                        self._run(f"PRAGMA {pragma}")
+                    if not database.open_connections:
+                        self._files.note_opened()
+                    database.open_connections.add(id(self))
                 on_failure.pop_all()
         except (sqlite3.Error, OSError) as error:
             raise Unavailable(f"The ledger {self._files.database} cannot be opened: {error}.") from None
-        self._give_turn()
 
     def _open(self) -> sqlite3.Connection:
         uri = f"{self._files.database.as_uri()}?mode=rw"
         return sqlite3.connect(uri, uri=True, timeout=30, isolation_level=None, cached_statements=96)
 
-    # SQLite's own lock makes a waiting writer sleep and retry, and so starve. This one wakes it at once.
-    def _take_turn(self) -> None:
-        fcntl.flock(self._turn, fcntl.LOCK_EX)
-        self._in_turn = True
+    @contextmanager
+    def _write_lock(self) -> Iterator[None]:
+        """SQLite's own lock makes a waiting writer sleep and retry, and so starve. This one wakes it at once."""
+        fcntl.flock(self._lock_file, fcntl.LOCK_EX)
+        try:
+            yield
+        finally:
+            fcntl.flock(self._lock_file, fcntl.LOCK_UN)
 
-    def _give_turn(self) -> None:
-        self._in_turn = False
-        fcntl.flock(self._turn, fcntl.LOCK_UN)
+    @contextmanager
+    def _writing(self) -> Iterator[None]:
+        with self._write_lock():
+            if self._displaced:
+                self._check_files(has_lock=True)
+            yield
+            # After the commit and before its reply, so that no decision is acknowledged that went to a lost file.
+            self._check_files(has_lock=True)
+        self._maintain_if_due()
+
+    @contextmanager
+    def _transaction(self) -> Iterator[None]:
+        with self._writing(), self._ids.following_rollback():
+            self._run("BEGIN IMMEDIATE")
+            try:
+                yield
+                self._run("COMMIT", writes=True)
+            except BaseException:
+                with suppress(sqlite3.Error):
+                    self._sqlite.rollback()
+                raise
 
     def execute(self, sql: str, arguments: Sequence[Any] = ()) -> list[Row]:
         writes = not sql.startswith("SELECT")
-        if self._in_turn:
+        if self.in_transaction:
             return self._run(sql, arguments, writes)
-        if not writes:
-            self._check_files()
-            return self._run(sql, arguments)
-        self._take_turn()
-        try:
-            if self._displaced:
-                self._check_files()
-            rows = self._run(sql, arguments, writes)
-            self._check_files()
-        finally:
-            self._give_turn()
-        self._tidy_if_due()
-        return rows
+        if writes:
+            with self._writing():
+                return self._run(sql, arguments, writes)
+        self._check_files(has_lock=False)
+        return self._run(sql, arguments)
 
     def _run(self, sql: str, arguments: Sequence[Any] = (), writes: bool = False) -> list[Row]:
         try:
@@ -172,49 +183,22 @@ class _Connection(Connection):
                 raise Unavailable(f"The ledger {self._files.database} cannot be used: {error}.") from None
             raise BadStatement(f"SQLite refused a statement: {error}.") from None
 
-    def _check_files(self) -> None:
-        """After a commit and before its reply, so that no decision is acknowledged that went to a lost file."""
+    def _check_files(self, *, has_lock: bool) -> None:
         size_before = self._files.size
         try:
             size = self._files.check_in_place()
         except Unavailable:
-            if not self._displaced and self._in_turn and not self._files.was_opened_anew():
+            if not self._displaced and has_lock and not self._files.was_opened_anew():
                 # The log may be what was removed, and its decisions are then safe only in the database.
                 with suppress(Unavailable):
                     self._run("PRAGMA wal_checkpoint(FULL)")
-            self._displaced = self._displaced or self._in_turn
+            self._displaced = self._displaced or has_lock
             raise
         # The file shrinks only if someone vacuums it, or copies another over it.
         if size < size_before and size < self._run("PRAGMA page_count")[0][0] * self._run("PRAGMA page_size")[0][0]:
             self._displaced = True
             raise Unavailable(f"{self._files.database} has been overwritten. Stop the service and restore a backup.")
         self._files.size, self._displaced = size, False
-
-    def begin(self) -> None:
-        self._take_turn()
-        self._seen_at_begin = self._ids.seen
-        try:
-            if self._displaced:
-                self._check_files()
-            self.execute("BEGIN IMMEDIATE")
-        except BaseException:
-            self._give_turn()
-            raise
-
-    def end(self, *, commit: bool) -> None:
-        committed = False
-        try:
-            if commit:
-                self.execute("COMMIT")
-                committed = True
-                self._check_files()
-        finally:
-            if not committed:
-                self._ids.seen = self._seen_at_begin
-                with suppress(sqlite3.Error):
-                    self._sqlite.rollback()
-            self._give_turn()
-        self._tidy_if_due()
 
     def find_payments(self, columns: str, ids: Sequence[str]) -> list[Row]:
         found = self.among(f"SELECT id, {columns} FROM payments WHERE seq IN (*)", self._ids.candidates(ids))
@@ -223,7 +207,7 @@ class _Connection(Connection):
 
     def add_payments(self, target: str, rows: Sequence[Row]) -> set[str]:
         # No constraint keeps ids unique, so the lookup and the insert must be in one transaction.
-        with nullcontext() if self._in_turn else self.transaction():
+        with self.transaction():
             repeated = {row[0] for row in self.find_payments("seq", [row[0] for row in rows])}
             self.insert(target, [row for row in rows if row[0] not in repeated] if repeated else rows)
         return repeated
@@ -239,29 +223,32 @@ class _Connection(Connection):
         super().rename_payment(seq, payment_id, reply)
         self._ids.add(payment_id, seq)
 
-    def finish_loading(self) -> None:
-        if self._tidying:
-            self._tidying.join()
-        self._tidy(shortest_tail=1)
+    def optimise(self) -> None:
+        if self._maintenance:
+            self._maintenance.join()
+        self._maintain(shortest_tail=1)
 
-    def _tidy_if_due(self) -> None:
+    def _maintain_if_due(self) -> None:
         """SQLite's own checkpoint would run inside some payment's commit, and hold it up."""
-        if self._pages > _PAGES_PER_CHECKPOINT and not (self._tidying and self._tidying.is_alive()):
+        if self._pages > _PAGES_PER_CHECKPOINT and not (self._maintenance and self._maintenance.is_alive()):
             self._pages = 0
-            self._tidying = threading.Thread(
-                target=self._tidy_in_background, args=[LONGEST_TAIL * self._ids.is_due], name="tidy", daemon=True
+            self._maintenance = threading.Thread(
+                target=self._maintain_in_background,
+                args=[LONGEST_TAIL * self._ids.is_due],
+                name="maintenance",
+                daemon=True,
             )
-            self._tidying.start()
+            self._maintenance.start()
 
-    def _tidy_in_background(self, shortest_tail: int) -> None:
+    def _maintain_in_background(self, shortest_tail: int) -> None:
         try:
-            self._tidy(shortest_tail)
+            self._maintain(shortest_tail)
         except Exception as error:  # Nothing is lost, but the ledger gets slower for as long as this fails.
             logs.failure("upkeep_failed", "The ledger's checkpoint or indexing failed, and will be tried again.", error)
 
-    def _tidy(self, shortest_tail: int) -> None:
+    def _maintain(self, shortest_tail: int) -> None:
         with closing(_Connection(self._database)) as own:
-            own._tidying = threading.current_thread()
+            own._maintenance = threading.current_thread()
             own._checkpoint()
             if shortest_tail:
                 # The index is a cache, whose last writes a power cut may undo without harm.
@@ -286,8 +273,8 @@ class _Connection(Connection):
         self.execute("PRAGMA wal_checkpoint(PASSIVE)")
 
     def close(self) -> None:
-        if self._tidying and self._tidying is not threading.current_thread():
-            self._tidying.join()
+        if self._maintenance and self._maintenance is not threading.current_thread():
+            self._maintenance.join()
         self._database.open_connections.discard(id(self))
         self._sqlite.close()
-        self._turn.close()
+        self._lock_file.close()

@@ -10,6 +10,7 @@ import mmap
 import time
 from array import array
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from zlib import crc32
 
 import msgspec
@@ -81,12 +82,22 @@ class IdIndex:
         self._connection = connection
         self._tail = _Tail()
         self._through = 0
-        self.seen = 0
-        """The last payment read. A rollback must put it back, as the numbers after it will be used again."""
+        self._seen = 0
+        """The last payment that has been read into memory."""
+
+    @contextmanager
+    def following_rollback(self) -> Iterator[None]:
+        """The sequence numbers of a transaction that fails are used again, and so must be read again."""
+        seen = self._seen
+        try:
+            yield
+        except BaseException:
+            self._seen = seen
+            raise
 
     @property
     def is_due(self) -> bool:
-        return self.seen - self._through >= LONGEST_TAIL
+        return self._seen - self._through >= LONGEST_TAIL
 
     def candidates(self, ids: Sequence[str]) -> list[int]:
         """Sequence numbers that include those of all of `ids` that are recorded."""
@@ -97,14 +108,14 @@ class IdIndex:
 
     def _read(self, hashes: list[int]) -> list[int] | None:
         """Read more of the tail. If that was the rest, return what the index had for `hashes` at the same moment."""
-        ((through, tail, indexed),) = self._connection.execute(_LOOKUP, [self.seen, _ROWS_PER_READ, _json(hashes)])
+        ((through, tail, indexed),) = self._connection.execute(_LOOKUP, [self._seen, _ROWS_PER_READ, _json(hashes)])
         if through > self._through:
             self._through = through
-            if self.seen:
-                self._tail.keep(through, self.seen)
+            if self._seen:
+                self._tail.keep(through, self._seen)
         if added := msgspec.json.decode(tail):
             self._tail.add(added)
-            self.seen = max(added.values())
+            self._seen = max(added.values())
         return msgspec.json.decode(indexed) if len(added) < _ROWS_PER_READ else None
 
     def _catch_up(self) -> None:
@@ -120,9 +131,9 @@ class IdIndex:
             connection.execute("UPDATE id_progress SET claimed_at = ?", [now])
         while True:
             self._catch_up()
-            if self.seen - (through := self._through) < shortest:
+            if self._seen - (through := self._through) < shortest:
                 break
-            last = min(self.seen, through + min(2 * LONGEST_TAIL, 1 << _OFFSET_BITS - 1))
+            last = min(self._seen, through + min(2 * LONGEST_TAIL, 1 << _OFFSET_BITS - 1))
             hashes, seqs = self._tail.between(through, last)
             keys = np.sort(hashes << _OFFSET_BITS | seqs - through)
             for start in range(0, len(keys), _ROWS_PER_SLICE):

@@ -1,36 +1,30 @@
-"""Deleting all that the ledger holds about one cardholder, under whichever bundle it was recorded."""
+"""Finding all the payments of one entity, under whichever bundle each was recorded."""
 
 from contextlib import suppress
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from fraudgate.errors import DataError
 from fraudgate.inputs import card_numbers, values
 from fraudgate.inputs.schema import Schema
-from fraudgate.ledger.core import Ledger, pack_inputs, unpack_inputs
-from fraudgate.ledger.labels import history_caches
-from fraudgate.ledger.pruning import ROWS_PER_DELETE, delete, scan
-from fraudgate.ledger.text_fields import entity_hash, history_cells
+from fraudgate.ledger.tables import Tables, pack_inputs, unpack_inputs
+
+if TYPE_CHECKING:
+    from fraudgate.ledger.core import Ledger
 
 
-class Erased(NamedTuple):
-    payments: int
-    advice: str
-    """About copies that the database keeps, and that only its administrator can remove."""
-
-
-class _Match(NamedTuple):
+class Match(NamedTuple):
     seq: int
-    policy: str
+    configuration: str
     inputs: bytes
     columns: frozenset[str]
     """Those that hold the value. There are none if only the id does."""
 
 
-class _Search:
+class Search:
     """One value of one column and, if it is a card number, that number in any field or id."""
 
-    def __init__(self, ledger: Ledger, entity: str, value: str) -> None:
-        self._ledger = ledger
+    def __init__(self, ledger: "Ledger", tables: Tables, entity: str, value: str) -> None:
+        self._ledger, self._tables = ledger, tables
         try:
             key = values.key(value)
         except ValueError as error:
@@ -38,7 +32,7 @@ class _Search:
         if key is None:
             raise DataError("The value is empty. Give the card number, or whatever else identifies the entity.")
         self._card = key if card_numbers.is_card_number(key) else None
-        schemas = {name: policy.input_schema for name, policy in ledger.policies().items()}
+        schemas = {name: each.input_schema for name, each in ledger.configurations.all().items()}
         self.column = _column_of(entity, list(schemas.values()), anywhere=self._card is not None)
         self._stored = {name: self._as_stored(schema, value) for name, schema in schemas.items()}
         self.hashes = {each for stored in self._stored.values() for each in stored if values.is_hash(each)}
@@ -47,7 +41,10 @@ class _Search:
     def _as_stored(self, schema: Schema, value: str) -> set[str | float]:
         kind, key = schema.kinds.get(self.column), values.key(value, schema.spelling)
         if kind == "entity":
-            return {str(hide(key)) for hide in (self._ledger.hasher.entity, entity_hash(self._ledger, self.column))}
+            return {
+                str(hide(key))
+                for hide in (self._ledger.hasher.entity, self._ledger.text_fields.entity_hash(self.column))
+            }
         if kind == "category":
             return {str(values.category(value, schema.spelling))}
         with suppress(ValueError):
@@ -59,18 +56,18 @@ class _Search:
         """SQL that finds every match, and a few more."""
         needles = {pack_inputs(each) for stored in self._stored.values() for each in stored}
         needles |= {text.encode() for text in self._card_texts}
-        tests = [f"{self._ledger.database.find_in_inputs} > 0"] * len(needles)
+        tests = [f"{self._tables.database.find_in_inputs} > 0"] * len(needles)
         if self._card:
             return f"({' OR '.join([*tests, 'id LIKE ?'])})", [*needles, f"{values.ENCRYPTED_ID}%"]
         return f"({' OR '.join(tests) or 'FALSE'})", [*needles]
 
-    def match(self, seq: int, payment_id: str, policy: str, packed: bytes) -> _Match | None:
+    def match(self, seq: int, payment_id: str, configuration: str, packed: bytes) -> Match | None:
         inputs = unpack_inputs(packed)
         columns = {name for name, cell in inputs.items() if any(text in _text(cell) for text in self._card_texts)}
-        if inputs.get(self.column) in self._stored.get(policy, self.hashes):
+        if inputs.get(self.column) in self._stored.get(configuration, self.hashes):
             columns.add(self.column)
-        in_id = self._card in [found.digits for found in card_numbers.find(self._ledger.ids.sent(payment_id))]
-        return _Match(seq, policy, packed, frozenset(columns)) if columns or in_id else None
+        in_id = self._card in [found.digits for found in card_numbers.find(self._tables.ids.sent(payment_id))]
+        return Match(seq, configuration, packed, frozenset(columns)) if columns or in_id else None
 
 
 def _text(cell: object) -> str:
@@ -84,26 +81,3 @@ def _column_of(entity: str, schemas: list[Schema], *, anywhere: bool) -> str:
         return column
     known = ", ".join(sorted(named.keys() | secret)) or "none, as no bundle with [entities] has used it"
     raise DataError(f"The ledger has no entity or entity column of that name. It has: {known}.")
-
-
-def erase(ledger: Ledger, entity: str, value: str, *, dry_run: bool = False) -> Erased:
-    """Remove the payments, labels and history of one entity."""
-    search, caches, erased = _Search(ledger, entity, value), history_caches(ledger), 0
-    for rows in scan(ledger, "seq, id, policy, inputs", *search.condition()):
-        found = [match for row in rows if (match := search.match(*row))]
-        erased += len(found)
-        for start in range(0, 0 if dry_run else len(found), ROWS_PER_DELETE):
-            part = found[start : start + ROWS_PER_DELETE]
-            with ledger.connection.transaction():
-                delete(ledger, [match.seq for match in part])
-                for column in frozenset[str]().union(*(match.columns for match in part)):
-                    _, policies, inputs, _ = zip(*(match for match in part if column in match.columns), strict=True)
-                    for cache in caches:
-                        cache.forget(history_cells(ledger, cache.recipe, policies, inputs), column)
-    if dry_run:
-        return Erased(erased, "")
-    # An entity's state can outlast its payments, if those were pruned.
-    with ledger.connection.transaction():
-        for cache in caches:
-            cache.forget({search.column: [str(each) for each in search.hashes]}, search.column)
-    return Erased(erased, ledger.database.scrub())

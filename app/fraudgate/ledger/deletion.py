@@ -1,0 +1,102 @@
+"""Deleting, when asked: old records, or all that the ledger holds about one cardholder."""
+
+import time
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+from fraudgate.errors import LedgerError
+from fraudgate.features.history.recipe import MEMORY
+from fraudgate.ledger.backends.base import Row
+from fraudgate.ledger.caches import cache_for, stored_recipes
+from fraudgate.ledger.entity_search import Search
+from fraudgate.ledger.tables import PAUSE_BETWEEN_WRITES, Part
+
+_ROWS_PER_SCAN = 20_000
+_ROWS_PER_DELETE = 256
+
+
+class Pruned(NamedTuple):
+    removed: int
+    kept_for_history: int
+
+
+class Erased(NamedTuple):
+    payments: int
+    advice: str
+    """About copies that the database keeps, and that only its administrator can remove."""
+
+
+class Deletion(Part):
+    def prune(self, *, before: float, dry_run: bool = False) -> Pruned:
+        """Remove payments from before a time, with their labels, unless history could still depend on them."""
+        needed_from = self._needed_from()
+        removed = kept = 0
+        for rows in self._scan("seq, event_time", "COALESCE(event_time, recorded_at) < ?", [before]):
+            old = [seq for seq, moment in rows if moment is None or moment < needed_from]
+            # A fraud that was reported lately still counts, however old its payment is.
+            reported = self._sql.among("SELECT payment, dated FROM labels WHERE payment IN (*)", old)
+            spared = {payment for payment, reported_at in reported if (reported_at or 0) >= needed_from}
+            old = [seq for seq in old if seq not in spared]
+            removed, kept = removed + len(old), kept + len(rows) - len(old)
+            for start in range(0, 0 if dry_run else len(old), _ROWS_PER_DELETE):
+                self._delete(old[start : start + _ROWS_PER_DELETE])
+                time.sleep(PAUSE_BETWEEN_WRITES)
+        if not dry_run:
+            self._prune_states(min(before, needed_from))
+        return Pruned(removed, kept)
+
+    def erase(self, entity: str, value: str, *, dry_run: bool = False) -> Erased:
+        """Remove the payments, labels and history of one entity."""
+        search, recipes, erased = Search(self._ledger, self._tables, entity, value), stored_recipes(self._tables), 0
+        if not all(is_ours for _, is_ours in recipes):
+            raise LedgerError("A later release keeps history in this ledger. Run `erase` with that release.")
+        caches = [cache_for(self._ledger, self._tables, recipe) for recipe, _ in recipes]
+        for rows in self._scan("seq, id, policy, inputs", *search.condition()):
+            found = [match for row in rows if (match := search.match(*row))]
+            erased += len(found)
+            for start in range(0, 0 if dry_run else len(found), _ROWS_PER_DELETE):
+                part = found[start : start + _ROWS_PER_DELETE]
+                with self._sql.transaction():
+                    self._delete([match.seq for match in part])
+                    for column in frozenset[str]().union(*(match.columns for match in part)):
+                        payments = [(match.configuration, match.inputs) for match in part if column in match.columns]
+                        for cache in caches:
+                            cache.forget(self._ledger.text_fields.history_cells(cache.recipe, payments), column)
+        if dry_run:
+            return Erased(erased, "")
+        # An entity's state can outlast its payments, if those were pruned.
+        with self._sql.transaction():
+            for cache in caches:
+                cache.forget({search.column: [str(each) for each in search.hashes]}, search.column)
+        return Erased(erased, self._tables.database.scrub())
+
+    def _needed_from(self) -> float:
+        """History reaches back from the latest payments, whose clock need not be today's."""
+        if not (delays := [recipe.label_delay for recipe, _ in stored_recipes(self._tables)]):
+            return float("inf")
+        return (self._ledger.payments.clock() or time.time()) - MEMORY - max(delays)
+
+    def _prune_states(self, before: float) -> None:
+        after = b""
+        sql = "SELECT owner, last_time FROM history WHERE owner > ? ORDER BY owner LIMIT ?"
+        while rows := self._sql.execute(sql, [after, _ROWS_PER_DELETE]):
+            after = rows[-1][0]
+            if any(moment < before for _, moment in rows):
+                with self._sql.transaction():
+                    stale = "DELETE FROM history WHERE owner >= ? AND owner <= ? AND last_time < ?"
+                    self._sql.execute(stale, [rows[0][0], after, before])
+                time.sleep(PAUSE_BETWEEN_WRITES)
+
+    def _scan(self, columns: str, condition: str, arguments: list[Any]) -> Iterator[list[Row]]:
+        """Matching payments, a range at a time, so that no read is long. It goes on to those added meanwhile."""
+        after = max(self._ledger.payments.oldest() - 1, 0)
+        while after < self._ledger.payments.newest():
+            sql = f"SELECT {columns} FROM payments WHERE seq > ? AND seq <= ? AND {condition}"
+            yield self._sql.execute(sql, [after, after + _ROWS_PER_SCAN, *arguments])
+            after += _ROWS_PER_SCAN
+
+    def _delete(self, seqs: Sequence[int]) -> None:
+        with self._sql.transaction():
+            self._sql.among("DELETE FROM labels WHERE payment IN (*)", seqs)
+            self._sql.among("DELETE FROM shadow_scores WHERE payment IN (*)", seqs)
+            self._sql.delete_payments(seqs)
