@@ -19,6 +19,7 @@ from polars.testing import assert_frame_equal
 from fraudgate import Gate, Scorer
 from fraudgate.ledger import Ledger, migrations
 from harness import run
+from ledger_sql import sql
 
 RELEASES = sorted((Path(__file__).parent / "releases").glob("[0-9]*"))
 CARD_IN_ID = "order-4111111111111111"

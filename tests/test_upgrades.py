@@ -17,7 +17,6 @@ from fraudgate.features.history.recipe import Recipe
 from fraudgate.inputs.schema import SchemaFile
 from fraudgate.ledger import Ledger, migrations
 from fraudgate_training.data import dataset
-from fraudgate_training.detectors.xgboost import XGBoost
 from fraudgate_training.fitting import pipeline
 from ledger_sql import sql
 
@@ -125,7 +124,7 @@ def test_a_bundle_takes_only_the_history_features_that_it_was_trained_on(simulat
         earlier.setattr(Recipe, "features", fewer)
         earlier.setattr(counting, "_columns", counting._columns.__wrapped__)
         data = dataset.load(simulated / "payments.csv", SchemaFile.read(simulated / "payments.toml"))
-        bundle = pipeline.train(data, [XGBoost()], seed=0).bundle
+        bundle = pipeline.train(data, pipeline.choose(["xgboost"])[0], seed=0).bundle
         scorer = Scorer(bundle, costs=Costs())
         expected = scorer.probabilities(data.payments, data.history)[:300].tolist()
     bundle.write(Path("earlier"))
