@@ -9,12 +9,12 @@ from cryptography.hazmat.primitives.asymmetric import ec
 TLS = {"FRAUDGATE_TLS_CERT": "cert.pem", "FRAUDGATE_TLS_KEY": "key.pem"}
 
 
-def issue(folder, *, days=30, passphrase=None):
+def issue(folder, *, days=30, age=9, passphrase=None):
     """Write a self-signed certificate for localhost and its key, and return its serial number."""
     key, name = ec.generate_private_key(ec.SECP256R1()), x509.Name.from_rfc4514_string("CN=localhost")
     now, serial = datetime.now(UTC), x509.random_serial_number()
     certificate = (
-        x509.CertificateBuilder(name, name, key.public_key(), serial, now - timedelta(9), now + timedelta(days))
+        x509.CertificateBuilder(name, name, key.public_key(), serial, now - timedelta(age), now + timedelta(days))
         .add_extension(x509.SubjectAlternativeName([x509.DNSName("localhost")]), critical=False)
         .sign(key, hashes.SHA256())
     )

@@ -74,6 +74,7 @@ def test_no_secret_is_echoed(line):
         ('"x-${SCORING_KEY}-${EARLIER}"', "x-s3cret-e"),
         ("${ABSENT:-${SCORING_KEY}}", "s3cret"),
         ("${EMPTY:-d}${EMPTY-not}${SCORING_KEY:+p}${ABSENT+not}", "dp"),
+        ('"a\\$SCORING_KEY"', "a$SCORING_KEY"),
         ("a$$SCORING_KEY$", "a$SCORING_KEY$"),
         ("'${SCORING_KEY}'", "${SCORING_KEY}"),
     ],
@@ -84,7 +85,23 @@ def test_references_in_the_file_are_expanded_as_compose_does(monkeypatch, writte
     assert [key.get_secret_value() for key in Settings.load().api_keys] == [meant]
 
 
-@pytest.mark.parametrize("written", ["${S3CRET}", "$s3cret", "k,$S3CRET", "${S3CRET:?}", "${S3CRET", "${}", "${EMPTY}"])
+@pytest.mark.parametrize(
+    "written",
+    [
+        "${S3CRET}",
+        "$s3cret",
+        "k,$S3CRET",
+        "${S3CRET:?}",
+        "${S3CRET",
+        "${}",
+        "${EMPTY}",
+        "$(cat s3cret)",
+        "`cat s3cret`",
+        "{{s3cret}}",
+        "%S3CRET%",
+        "# s3cret",
+    ],
+)
 def test_a_reference_that_gives_nothing_is_refused_and_never_becomes_the_key_or_no_key(written):
     Path(".env").write_text(f"EMPTY=\nFRAUDGATE_API_KEYS={written}\n")
     with pytest.raises(SettingsError, match="FRAUDGATE_API_KEYS") as refusal:

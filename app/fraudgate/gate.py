@@ -94,10 +94,10 @@ class Gate:
 
             warm_up(self.scorer.recipe)
             problem = "FRAUDGATE_LEDGER is off. Turn it on"
-        elif self.ledger and self.recorder and (unloaded := self.recorder.entities_without_history()):
+        elif self.ledger and self.recorder and (lack := self.recorder.missing_history()):
             problem = (
-                f"the ledger {self.ledger.name} has none for {' or '.join(unloaded)}. Load past payments "
-                f"with `fraudgate backfill DATA --model {self.scorer.bundle.origin}`"
+                f"the ledger {self.ledger.name} {lack}. Load past payments with `fraudgate backfill DATA --model "
+                f"{self.scorer.bundle.origin}` (into a new ledger, if this one has them already)"
             )
         else:
             return

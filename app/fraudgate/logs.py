@@ -18,7 +18,7 @@ class _JsonLines(logging.Formatter):
             "level": record.levelname.lower(),
             "pid": record.process,
             "message": record.getMessage().strip(),
-            **getattr(record, "facts", {}),
+            **getattr(record, "facts", {"event": "library"}),
         }
         if record.exc_info and (error := record.exc_info[1]):
             # An exception's text may quote a value from a request. Its type and its frames cannot.

@@ -102,9 +102,12 @@ def example(gate):
     return gate.scorer.bundle.manifest.examples["legitimate"]
 
 
-@pytest.mark.parametrize("days_ago", [0, 400])
-def test_card_testing_shows_after_payments_in_the_wrong_time_zone_and_after_a_rebuild(gate, ledger, example, days_ago):
+@pytest.mark.parametrize(("days_ago", "newer"), [(0, 0), (400, 0), (400, 2100)])
+def test_card_testing_shows_after_payments_in_the_wrong_time_zone_and_after_a_rebuild(
+    gate, ledger, example, days_ago, newer
+):
     now = time.time() - days_ago * DAY - 100
+    gate.score_batch(example | {"transaction_id": at, "time": time.time(), "merchant": "other"} for at in range(newer))
 
     def send(name, times):
         for at, moment in enumerate(times):

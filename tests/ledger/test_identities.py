@@ -70,7 +70,7 @@ def test_a_new_bundle_keeps_such_entities_apart(simulated, ledger):
     st.sampled_from(CARDS),
     st.sampled_from(["", "order-", "x", "20250304-", "20250304101500"]),
     st.sampled_from(["", "-01", "/é", "_9"]),
-    st.sampled_from(["", " ", "-"]),
+    st.sampled_from(["", " ", "-", "_", "/", " - ", "\xa0"]),
 )
 def test_a_card_number_is_found_wherever_it_stands(card, before, after, gap):
     if before.isdigit() and (gap or len(card) < 15):
@@ -210,3 +210,24 @@ def test_history_that_cannot_be_had_from_hashes_is_refused(other_kinds, ledger):
     before.score(before.scorer.bundle.manifest.examples["legitimate"] | {"transaction_id": "t"})
     with pytest.raises(SettingsError, match="none for visit"):
         Gate(Scorer.load(other_kinds / "part"), ledger)
+
+
+@pytest.mark.parametrize("text", ["411111111111111101", "0004111111111111111"])
+def test_a_card_number_with_a_few_digits_joined_to_it_is_found(text):
+    assert [found.digits for found in card_numbers.find(text)] == [CARDS[0]]
+
+
+@pytest.mark.parametrize(("merchant", "is_refused"), [("Shop-A", True), ("7", False)])
+def test_an_entity_that_was_for_a_while_a_category_has_all_its_history_or_is_refused(
+    other_kinds, ledger, merchant, is_refused
+):
+    for kind in ("entity", "category"):
+        gate = Gate(Scorer.load(other_kinds / kind, cold_start=True), ledger)
+        example = gate.scorer.bundle.manifest.examples["legitimate"] | {"merchant": merchant}
+        gate.score(example | {"transaction_id": kind})
+    if is_refused:
+        with pytest.raises(SettingsError, match="letter case"):
+            Gate(Scorer.load(other_kinds / "entity"), ledger)
+    else:
+        Gate(Scorer.load(other_kinds / "entity"), ledger).score(example | {"transaction_id": "t"})
+        assert ledger.lookup.decision("t").features["merchant_count_30d"] == 2

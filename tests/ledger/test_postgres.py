@@ -75,6 +75,14 @@ def test_a_session_whose_server_process_is_frozen_is_given_up(postgres, serve, g
             process.resume()
 
 
+def test_a_database_that_has_lost_its_tables_is_an_outage(postgres, serve, good):
+    store = postgres.new_ledger()
+    service = serve(**store)
+    postgres.psql(store, "DROP SCHEMA public CASCADE; CREATE SCHEMA public")
+    assert status(service, good) == 503
+    assert "UndefinedTable" in eventually(lambda: service.events("ledger_down"))[0]["message"]
+
+
 def test_a_sql_ascii_database_holds_any_text(postgres, good):
     store = postgres.new_ledger("--encoding", "SQL_ASCII", "--template", "template0", "--locale", "C")
     answers = []

@@ -66,9 +66,10 @@ BACK_UP = (
         "rm fraudgate.db*",
         "rm fraudgate.db-shm",
         "truncate --size 0 fraudgate.db",
+        "truncate --size 0 fraudgate.db-wal",
         f"{BACK_UP} && mv copy fraudgate.db",
     ],
-    ids=["removed", "all removed", "index removed", "emptied", "replaced"],
+    ids=["removed", "all removed", "index removed", "emptied", "log emptied", "replaced"],
 )
 def test_nothing_is_acknowledged_once_the_ledger_is_gone(serve, good, accident):
     service = serve()

@@ -87,7 +87,7 @@ def test_a_renewed_certificate_is_taken_up_on_sighup_and_a_broken_one_never(serv
         traffic.wait_for(20)
         second = issue(tmp_path)
         assert service.reload()["event"] == "reloaded"
-        eventually(lambda: serials(service) == {second})
+        assert serials(service) == {second}
         traffic.wait_for(20)
     assert not traffic.failures
 
@@ -99,6 +99,14 @@ def test_a_renewed_certificate_is_taken_up_on_sighup_and_a_broken_one_never(serv
         worker.kill()
     eventually(lambda: len(service.events("worker_died")) == 2)
     assert serials(service) == {second}
+
+
+def test_a_chain_with_an_expired_link_is_refused(tmp_path):
+    issue(tmp_path, days=-1)
+    expired = Path("cert.pem").read_bytes()
+    issue(tmp_path)
+    Path("cert.pem").write_bytes(Path("cert.pem").read_bytes() + expired)
+    assert "expired" in run("serve", "--port", 0, cwd=tmp_path, fails=True, **TLS)
 
 
 def test_https_cannot_be_turned_off_by_a_reload_and_answers_nothing_in_plain(serve, tmp_path, ulb_examples):
@@ -121,6 +129,7 @@ def test_https_cannot_be_turned_off_by_a_reload_and_answers_nothing_in_plain(ser
         ({}, {"FRAUDGATE_TLS_KEY": "-----BEGIN s3cret"}, "FRAUDGATE_TLS_KEY must name"),
         ({}, {"FRAUDGATE_TLS_CERT": "key.pem"}, "holds no certificate"),
         ({"days": -1}, {}, "expired"),
+        ({"age": -2}, {}, "not valid yet"),
         ({"passphrase": b"s3cret"}, {}, "passphrase"),
     ],
 )

@@ -7,6 +7,7 @@ import json
 import resource
 import socket
 import time
+import urllib.request
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from email.utils import parsedate_to_datetime
@@ -80,6 +81,45 @@ def test_an_offer_to_upgrade_is_ignored_however_the_bytes_arrive(service, connec
 @pytest.mark.parametrize("sent", [b"CONNECT localhost:1 HTTP/1.1\r\n\r\n", b"not HTTP at all\r\n\r\n"])
 def test_what_is_no_request_gets_a_400_in_json(service, connect, sent):
     assert [(status, body["error"]) for status, body in replies(connect(service, sent))] == [(400, "bad_request")]
+
+
+@pytest.mark.parametrize(("after", "last"), [(b"", []), (b"POST /sc", []), (b"}", [400])])
+def test_requests_are_answered_though_the_client_then_stops_sending_or_sends_rubbish(
+    service, connect, good, after, last
+):
+    body = json.dumps(good).encode()
+    connection = connect(service, 3 * (head("/score", f"Content-Length: {len(body)}") + body) + after)
+    connection.shutdown(socket.SHUT_WR)
+    assert [status for status, _ in replies(connection)] == [200, 200, 200, *last]
+
+
+def test_pipelined_requests_take_little_memory_and_a_client_that_leaves_is_no_error(serve, connect):
+    service, request = serve(), b"GET /healthz HTTP/1.1\r\nHost: localhost\r\n\r\n"
+    script = b"GET /docs/swagger-ui-bundle.js HTTP/1.1\r\nHost: localhost\r\n\r\n"
+    assert service.get("/docs/swagger-ui-bundle.js").status_code == 200
+    (worker,) = service.workers()
+    before = worker.memory_info().rss
+    deaf = [connect(service, 6 * script + 1500 * request) for _ in range(40)]
+    reader = connect(service, 1500 * request)
+    reader.shutdown(socket.SHUT_WR)
+    assert [status for status, _ in replies(reader)] == [200] * 1500
+    assert worker.memory_info().rss - before < 50 * MIB
+    for connection in deaf:
+        connection.close()
+    eventually(lambda: len(worker.net_connections()) <= 2)
+    assert service.metric("fraudgate_errors_total") == 0
+    assert '"error"' not in service.log.read_text()
+
+
+def test_a_refusal_reaches_a_client_that_sends_its_whole_body_before_it_reads(service):
+    request = urllib.request.Request(f"{service.base_url}/score/batch", b" " * (40 * MIB))
+    with pytest.raises(urllib.error.HTTPError, match="413"):
+        urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request)
+
+
+def test_a_client_that_waits_to_be_told_to_go_on_is_told_even_if_it_will_be_refused(service, connect):
+    connection = connect(service, head("/score", "Expect: 100-continue", "Content-Length: 999999"))
+    assert connection.recv(12) == b"HTTP/1.1 100"
 
 
 def test_small_chunked_batches_are_charged_only_for_their_bytes(service, good):

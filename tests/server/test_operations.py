@@ -74,6 +74,14 @@ def test_a_reload_with_an_unusable_ledger_is_rejected_and_nothing_more(serve, go
     assert thresholds(service, good) == {1 / 11}
 
 
+def test_a_reload_cannot_remove_every_key(serve, good):
+    Path(".env").write_text("FRAUDGATE_API_KEYS=k")
+    service = serve()
+    Path(".env").write_text("FRAUDGATE_API_KEYS= # to be filled in")
+    assert "restart" in service.reload()["message"]
+    assert service.post("/score", json=good).status_code == 401
+
+
 def test_a_paused_worker_holds_up_no_reload_and_is_replaced(serve, good):
     service = serve("--workers", 2, FRAUDGATE_LEDGER="off")
     paused, other = eventually(lambda: len(service.workers()) == 2 and service.workers())

@@ -1,6 +1,7 @@
 """Commands that answer with a bundle."""
 
 import os
+import signal
 from typing import Annotated
 
 import typer
@@ -19,6 +20,7 @@ def serve(
     workers: Annotated[int, typer.Option(min=1, max=256, help="Processes; one for each core.")] = 1,
 ) -> None:
     """Answer POST /score. SIGHUP reloads .env and the bundle."""
+    signal.signal(signal.SIGHUP, signal.SIG_IGN)  # Nothing has been read yet, so there is nothing to reload.
     # NumPy's linear algebra is never used here, and would start a thread for each of the host's cores.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     from fraudgate.server.supervisor import Supervisor

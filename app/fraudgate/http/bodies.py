@@ -20,8 +20,8 @@ LARGEST_FEEDBACK = 4 * 1024 * 1024
 LARGEST_BATCH = 32 * 1024 * 1024
 MOST_BYTES_WAITING = 4 * LARGEST_BATCH
 MOST_BATCH_VALUES = 2_000_000
-_NO_ENCODING = (b"", b"identity", b"utf-8", b"utf8")
-"""Some Java clients put the character set in this header."""
+_NO_ENCODING = (b"", b"identity", b"chunked", b"utf-8", b"utf8")
+"""Some Java clients put the character set in Content-Encoding."""
 
 
 async def read_body(scope: Scope, receive: Receive, limit: int, charge: Callable[[int], None] | None = None) -> bytes:
@@ -30,8 +30,8 @@ async def read_body(scope: Scope, receive: Receive, limit: int, charge: Callable
         if name == b"content-length":
             if int(value) > limit:
                 raise TooLarge.past("body", limit, "bytes")
-        elif name == b"content-encoding" and value.lower() not in _NO_ENCODING:
-            raise Compressed([Problem("Content-Encoding", "is not supported; send the JSON uncompressed")])
+        elif name in (b"content-encoding", b"transfer-encoding") and value.lower() not in _NO_ENCODING:
+            raise Compressed([Problem(name.decode().title(), "is not supported; send the JSON uncompressed")])
     parts, size = [], 0
     while True:
         message = await receive()

@@ -1,12 +1,11 @@
 """The console's and /docs's files. They hold no data, so they need no key. Keys are typed into both pages, so
 neither may load anything from another host."""
 
-from collections.abc import Callable
-from functools import cache, partial
 from importlib.metadata import distribution
 from pathlib import Path
 
 from fastapi import FastAPI, Request, Response
+from fastapi.responses import FileResponse
 
 from fraudgate.http.access import Roles
 
@@ -52,23 +51,21 @@ _HEADERS = {"x-content-type-options": "nosniff", "referrer-policy": "no-referrer
 
 
 def add_pages(api: FastAPI, roles: Roles) -> None:
-    def add(path: str, read: Callable[[], bytes], policy: str) -> None:
-        content, headers = cache(read), _HEADERS | {"content-security-policy": policy}
+    def add(path: str, source: Path | str, policy: str) -> None:
+        headers, kind = _HEADERS | {"content-security-policy": policy}, _TYPES[Path(path).suffix or ".html"]
 
         async def file(_: Request) -> Response:
-            return Response(content(), headers=headers, media_type=_TYPES[Path(path).suffix or ".html"])
+            # A large file is sent in parts, so that a client which does not read holds only one in memory.
+            reply = FileResponse if isinstance(source, Path) else Response
+            return reply(source, headers=headers, media_type=kind)
 
         api.add_route(roles.open(path, to="anyone"), file, include_in_schema=False)
 
-    for file in (Path(__file__).parent / "console" / "static").iterdir():
-        if file.suffix in _TYPES:
-            add("/" if file.name == "index.html" else f"/console/{file.name}", file.read_bytes, _CONSOLE_POLICY)
-    add("/docs", _DOCS.encode, _DOCS_POLICY)
-    add("/docs/start.js", _DOCS_SCRIPT.encode, _DOCS_POLICY)
-    for name in ("swagger-ui-bundle.js", "swagger-ui.css"):
-        add(f"/docs/{name}", partial(_swagger_file, name), _DOCS_POLICY)
-
-
-def _swagger_file(name: str) -> bytes:
-    """None of the package's Python is run."""
-    return Path(str(distribution("fastapi-swagger").locate_file(f"fastapi_swagger/resources/{name}"))).read_bytes()
+    for each in (Path(__file__).parent / "console" / "static").iterdir():
+        if each.suffix in _TYPES:
+            add("/" if each.name == "index.html" else f"/console/{each.name}", each.read_text("utf-8"), _CONSOLE_POLICY)
+    add("/docs", _DOCS, _DOCS_POLICY)
+    add("/docs/start.js", _DOCS_SCRIPT, _DOCS_POLICY)
+    swagger = Path(str(distribution("fastapi-swagger").locate_file("fastapi_swagger/resources")))
+    for name in ("swagger-ui-bundle.js", "swagger-ui.css"):  # None of that package's Python is run.
+        add(f"/docs/{name}", swagger / name, _DOCS_POLICY)

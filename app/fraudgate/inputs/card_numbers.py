@@ -4,11 +4,11 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-_ENOUGH_DIGITS = re.compile(r"[0-9](?:[ .-]?[0-9]){12}")
+_ENOUGH_DIGITS = re.compile(r"[0-9](?:[\s._/-]{0,3}[0-9]){12}")
 # A UUID or a hash is passed over, since its digits are random.
 _GROUPS = re.compile(
     r"(?P<random>(?<![0-9a-f])(?:(?=[0-9]{0,12}[a-f])[0-9a-f]{32}|[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}))"
-    r"|[0-9]+(?:[ .-][0-9]+)*",
+    r"|[0-9]+(?:[\s._/-]{1,3}[0-9]+)*",
     re.IGNORECASE,
 )
 _DIGITS = re.compile(r"[0-9]+")
@@ -22,6 +22,8 @@ class Found(NamedTuple):
     start: int
     end: int
     digits: str
+    stands_alone: bool = True
+    """False for the start or the end of a longer number."""
 
     @property
     def is_of_a_major_scheme(self) -> bool:
@@ -52,7 +54,7 @@ def find(text: str) -> list[Found]:
                 # Of two readings, the likelier gives the digits, and both are covered.
                 last = found.pop()
                 likelier = each if each.is_of_a_major_scheme and not last.is_of_a_major_scheme else last
-                each = Found(min(last.start, each.start), max(last.end, each.end), likelier.digits)
+                each = Found(min(last.start, each.start), max(last.end, each.end), *likelier[2:])
             found.append(each)
     return found
 
@@ -62,10 +64,10 @@ def _among(groups: list[re.Match[str]]) -> Iterator[Found]:
         start, end, digits = *group.span(), group[0]
         if is_card_number(digits):
             yield Found(start, end, digits)
-        elif len(digits) > 19:
-            # A card number with a time or an order number joined to it.
+        if len(digits) > 16:
+            # A card number with a time, a sequence number or padding joined to it.
             parts = [(start, start + 16), (start, start + 15), (end - 16, end), (end - 15, end)]
-            ends = [Found(left, right, group.string[left:right]) for left, right in parts]
+            ends = [Found(left, right, group.string[left:right], False) for left, right in parts]
             yield from (each for each in ends if each.is_of_a_major_scheme and passes_luhn(each.digits))
         elif len(digits) == 4:
             for following in groups[first + 1 : first + 5]:

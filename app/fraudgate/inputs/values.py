@@ -158,7 +158,7 @@ def instant(value: object, *, zone: tzinfo | None, time_format: str | None = Non
             moment = moment.replace(tzinfo=zone)
         seconds = moment.timestamp()
     if not 0 <= seconds <= LAST_EPOCH_SECOND:
-        raise ValueError("is out of range; a time is from 1970 on, and a number is epoch seconds")
+        raise ValueError("is out of range; check its year, and that a number is in epoch seconds")
     return seconds
 
 

@@ -35,7 +35,7 @@ class Hasher:
 
     def cards_in(self, text: str) -> str:
         """The text with each card number in it replaced by the hash that it would have as an entity."""
-        for start, end, digits in () if is_hash(text) else reversed(card_numbers.find(text)):
+        for start, end, digits, _ in () if is_hash(text) else reversed(card_numbers.find(text)):
             text = f"{text[:start]}{self.entity(digits)}{text[end:]}"
         return text
 

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from fraudgate.arrays import Matrix
-from fraudgate.features.history import counting
+from fraudgate.features.history import counting, kernel
 from fraudgate.features.history.counting import Change, Events, Key
 from fraudgate.features.history.recipe import Recipe
 from fraudgate.inputs.payments import Payments, Texts
@@ -27,16 +27,16 @@ EVENTS_PER_STEP = 400
 _CLOCK_PAYMENTS = 1000
 """Time has surely passed the earliest of this many payments in a row, unless every one is wrongly dated."""
 
-_PROGRESS = """SELECT last_payment, last_label,
-    (SELECT MAX(seq) FROM payments), (SELECT MAX(seq) FROM labels) FROM recipes WHERE fingerprint = ?"""
+_PROGRESS = f"""SELECT last_payment, last_label, (SELECT MAX(seq) FROM payments), (SELECT MAX(seq) FROM labels),
+    (SELECT MIN(event_time) FROM payments WHERE seq <= last_payment
+        AND seq > CASE WHEN last_payment - ? > {_CLOCK_PAYMENTS} THEN last_payment - {_CLOCK_PAYMENTS} ELSE ? END)
+    FROM recipes WHERE fingerprint = ?"""
 _NEW_PAYMENTS = """SELECT seq, policy, inputs, recorded_at, event_time, amount FROM payments
     WHERE seq > ? ORDER BY seq LIMIT ?"""
 _NEW_LABELS = """SELECT new.seq, p.policy, p.inputs, p.recorded_at, p.event_time, p.amount,
     new.won * new.is_fraud, new.dated, old.is_fraud, old.dated
     FROM labels new JOIN payments p ON p.seq = new.payment LEFT JOIN labels old ON old.seq = new.replaces
     WHERE new.seq > ? ORDER BY new.seq LIMIT ?"""
-_EARLIEST = """SELECT MIN(event_time)
-    FROM (SELECT event_time FROM payments WHERE seq <= ? ORDER BY seq DESC LIMIT ?) AS latest"""
 
 
 class HistoryCache(Part):
@@ -45,7 +45,7 @@ class HistoryCache(Part):
         counting.warm_up(recipe)
         self.recipe = recipe
         self._prefixes = [recipe.fingerprint + bytes([owner]) for owner in range(len(recipe.owners) + 1)]
-        self._clock_seq, self._clock = 0, -np.inf
+        self._noted, self._earliest = 0, (np.inf, np.inf)
 
     def build(self) -> None:
         """Count every event that the states have not seen, in short transactions unless the caller is in one."""
@@ -63,7 +63,7 @@ class HistoryCache(Part):
         """A transaction that gives these payments' features and counts them. The block must record the payments."""
         with self._sql.transaction():
             self.build()  # Other writers keep the states up to date, so there is seldom anything to do.
-            yield counting.advance(self.recipe, Events.of(payments)._replace(clock=self._clock), self._update)
+            yield self._advance(Events.of(payments), describe=True)
             sql = "UPDATE recipes SET last_payment = (SELECT MAX(seq) FROM payments) WHERE fingerprint = ?"
             self._sql.execute(sql, [self.recipe.fingerprint])
 
@@ -86,14 +86,14 @@ class HistoryCache(Part):
         """Count some unseen events, payments before labels. Fewer than EVENTS_PER_STEP means no more are left."""
         sql, fingerprint = self._sql, self.recipe.fingerprint
         with sql.transaction():
-            while not (progress := sql.execute(_PROGRESS, [fingerprint])):
+            while not (progress := sql.execute(_PROGRESS, [self._noted, self._noted, fingerprint])):
                 sql.execute("DELETE FROM history WHERE owner > ? AND owner < ?", [fingerprint, self._prefixes[-1]])
                 sql.insert(
                     "recipes (fingerprint, document, last_payment, last_label)",
                     [(fingerprint, self.recipe.model_dump_json(), 0, 0)],
                 )
-            ((payment, label, newest_payment, newest_label),) = progress
-            self._set_clock(payment)
+            ((payment, label, newest_payment, newest_label, earliest),) = progress
+            self._note_times(payment, earliest)
             payments = sql.execute(_NEW_PAYMENTS, [payment, EVENTS_PER_STEP]) if (newest_payment or 0) > payment else []
             has_room = len(payments) < EVENTS_PER_STEP
             labels = (
@@ -105,11 +105,16 @@ class HistoryCache(Part):
                 sql.execute("UPDATE recipes SET last_payment = ?, last_label = ? WHERE fingerprint = ?", marks)
             return len(payments) + len(labels)
 
-    def _set_clock(self, counted: int) -> None:
-        """It moves at fixed payments, so that it is the same on every worker, and is seldom read."""
-        if (seq := counted - counted % _CLOCK_PAYMENTS) != self._clock_seq:
-            earliest = self._sql.value(_EARLIEST, [seq, _CLOCK_PAYMENTS])
-            self._clock_seq, self._clock = seq, -np.inf if earliest is None else earliest
+    def _note_times(self, counted: int, earliest: float | None) -> None:
+        """Follow the earliest time in this block of payments and in the one before."""
+        before, current = self._earliest
+        if counted // _CLOCK_PAYMENTS != self._noted // _CLOCK_PAYMENTS:
+            before, current = current, np.inf
+        self._noted, self._earliest = counted, (before, current if earliest is None else min(current, earliest))
+
+    def _advance(self, events: Events, *, describe: bool) -> Matrix:
+        clock = min(*self._earliest, events.table[:, kernel.TIME].min())
+        return counting.advance(self.recipe, events._replace(clock=clock), self._update, describe=describe)
 
     def _count(self, payments: list[Row], labels: list[Row]) -> None:
         # An event has its payment's configuration, inputs and arrival, and then the kernel's columns.
@@ -122,8 +127,7 @@ class HistoryCache(Part):
         cells = self._ledger.text_fields.history_cells(self.recipe, [event[:2] for event in events])
         texts = {column: Texts.of(found) for column, found in cells.items()}
         numbers = np.array([event[2:] for event in events], dtype=np.float64)
-        counted = Events(numbers[:, 1:].copy(), texts, numbers[:, 0], self._clock)
-        counting.advance(self.recipe, counted, self._update, describe=False)
+        self._advance(Events(numbers[:, 1:].copy(), texts, numbers[:, 0]), describe=False)
 
     def _row_keys(self, keys: Iterable[Key]) -> list[bytes]:
         prefixes = self._prefixes

@@ -49,7 +49,7 @@ class IdCipher:
         if (sent := self.sent(stored)) != stored:
             for found in card_numbers.find(sent):
                 is_own_card = str(self._hash_card(found.digits)).encode() in inputs
-                if is_own_card or (found.is_of_a_major_scheme and not sent.isdigit()):
+                if is_own_card or (found.is_of_a_major_scheme and found.stands_alone and not sent.isdigit()):
                     return stored
         return sent
 

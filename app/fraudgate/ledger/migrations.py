@@ -7,6 +7,7 @@ import re
 from collections.abc import Callable, Sequence
 from typing import Literal, NamedTuple
 
+from fraudgate import logs
 from fraudgate.errors import LedgerError
 from fraudgate.inputs import values
 from fraudgate.ledger.backends.base import Connection, Database
@@ -31,6 +32,9 @@ def _respell_ids(connection: Connection, ids: IdCipher) -> None:
         after = rows[-1][0]
         changed = [(new, seq, old) for seq, old in rows if (new := ids.stored(values.trimmed_id(old) or old)) != old]
         taken = {row[0] for row in connection.find_payments("seq", [new for new, _, _ in changed])} if changed else ()
+        if taken:
+            message = f"{len(taken):,} ids differ from others only in the space around them, and now name those others."
+            logs.warning("ids_merged", message, seqs=[seq for new, seq, _ in changed if new in taken])
         changes = {new: (seq, old) for new, seq, old in reversed(changed) if new not in taken}
         for new, (seq, old) in changes.items():
             reply = connection.value("SELECT reply FROM payments WHERE seq = ?", [seq])

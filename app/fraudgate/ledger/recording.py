@@ -18,6 +18,7 @@ from fraudgate.ledger.configurations import Configuration
 from fraudgate.ledger.migrations import format_of
 from fraudgate.ledger.payments import Entry, StoredPayment
 from fraudgate.ledger.tables import Part, Tables, pack_inputs
+from fraudgate.times import DAY
 
 if TYPE_CHECKING:
     from fraudgate.ledger.core import Ledger
@@ -71,8 +72,21 @@ class Recorder(Part):
         if self._history:
             self._history.build()
 
-    def entities_without_history(self) -> list[str]:
-        return self._history.unloaded_entities() if self._history else []
+    def missing_history(self) -> str | None:
+        """What the ledger lacks, as a phrase that follows its name."""
+        if not self._history:
+            return None
+        if unloaded := self._history.unloaded_entities():
+            return f"has none for {' or '.join(unloaded)}"
+        since = (self._ledger.payments.clock() or 0) - 30 * DAY
+        broken = [
+            name for name in self._configuration.input_schema.secret if self._ledger.text_fields.lost_case(name, since)
+        ]
+        return (
+            f'lacks it for the payments that had "{broken[0]}" as a category, which lost their letter case'
+            if broken
+            else None
+        )
 
     def preview_history(self, payments: Payments) -> Matrix | None:
         """The features that these payments would get. Nothing is written."""

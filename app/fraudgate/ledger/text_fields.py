@@ -3,6 +3,7 @@
 from collections.abc import Callable, Container, Sequence
 from contextlib import suppress
 from functools import partial
+from itertools import dropwhile
 from typing import Any
 
 from fraudgate.bundles.manifest import Manifest
@@ -29,6 +30,20 @@ class TextFields(Part):
 
         hidden: dict[str, Hide] = {name: partial(category, table.known) for name, table in manifest.categories.items()}
         return hidden | {name: self.entity_hash(name) for name in manifest.input_schema.secret}
+
+    def lost_case(self, column: str, since: float) -> bool:
+        """Whether an entity's column was for a while a category, whose letters cannot be matched with its hashes."""
+        kinds = {name: each.input_schema.kinds.get(column) for name, each in self._ledger.configurations.all().items()}
+        later = dropwhile(lambda name: kinds[name] != "entity", kinds)
+        if not (
+            names := [name for name in later if kinds[name] == "category"]
+        ) or self._ledger.configurations.ignores_case(column):
+            return False
+        sql = "SELECT inputs FROM payments WHERE policy = ? AND event_time > ? LIMIT 1000"
+        cells = [
+            unpack_inputs(row[0]).get(column) or "" for name in names for row in self._sql.execute(sql, [name, since])
+        ]
+        return any(cell != cell.upper() and not values.is_hash(cell) for cell in cells)
 
     def converted(self, value: Any, recorded: Kind | None, wanted: Kind) -> str | None:
         """From a value that was recorded as one kind of field to what a category or an entity would have recorded."""

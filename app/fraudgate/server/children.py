@@ -34,6 +34,10 @@ class Parent:
         """Call this every PULSE_SECONDS, or be taken for stuck."""
         self._pulse[0] = 1
 
+    def confirm(self) -> None:
+        """Say that the latest message has been acted on."""
+        self._pulse[1] = 0
+
     def pulse_from_a_thread(self) -> None:
         """For a child whose work takes any length of time. It is then found stuck only if it is paused."""
 
@@ -71,7 +75,7 @@ class Child:
     def __init__(self, job: Callable[[Parent], int], siblings: Iterable["Child"]) -> None:
         """Fork, and run `job`, which returns the exit code."""
         self.link, theirs = socket.socketpair()
-        self._pulse, self._silent_seconds = mmap.mmap(-1, 1), 0.0
+        self._pulse, self._silent_seconds = mmap.mmap(-1, 2), 0.0
         self._unsent = memoryview(b"")
         self._next: object | None = None
 
@@ -98,7 +102,11 @@ class Child:
 
     def send(self, message: object) -> None:
         """It replaces any message that has not begun to go. `flush` does the sending."""
-        self._next = message
+        self._next, self._pulse[1] = message, 1
+
+    @property
+    def is_behind(self) -> bool:
+        return bool(self._pulse[1]) and self.process.is_alive()
 
     def flush(self) -> bool:
         """Send what the link takes at once, and return whether more is left."""

@@ -4,17 +4,21 @@ It overrides uvicorn's internals, so pyproject.toml allows only the versions tha
 """
 
 import asyncio
+from collections.abc import Callable
 from enum import Enum
+from functools import partial
 from typing import Any
 
 import httptools
 import msgspec
-from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol
+from uvicorn.protocols.http.flow_control import FlowControl
+from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol, RequestResponseCycle
 
 from fraudgate.http.problems import Error
 
 LARGEST_HEAD = 32 * 1024
 MOST_HEADERS = 100
+_SLICE = 4096
 
 
 class Awaited(Enum):
@@ -45,9 +49,9 @@ class _HeadTooLarge(Exception):
 class _Transport:
     """Holds back the head of a success, or of a refusal under overload, so that it shares a packet with its body."""
 
-    def __init__(self, transport: asyncio.Transport) -> None:
+    def __init__(self, transport: asyncio.Transport, close: Callable[[], None]) -> None:
         self._transport, self._write, self.is_closing = transport, transport.write, transport.is_closing
-        self.head = b""
+        self.head, self.close = b"", close
 
     def write(self, data: bytes) -> None:
         if self.head:
@@ -58,60 +62,92 @@ class _Transport:
         else:
             self._write(data)
 
-    def close(self) -> None:
-        if self.head and not self.is_closing():
-            self.write(b"")
-        self._transport.close()
-
     def __getattr__(self, name: str) -> Any:
         return getattr(self._transport, name)
 
 
+class _Flow(FlowControl):
+    unparsed = b""
+    """Bytes that follow a request which is waiting its turn. Nothing more is read while there are any."""
+
+    def resume_reading(self) -> None:
+        if self.read_paused and not self.unparsed:
+            super().resume_reading()
+
+
 class Protocol(HttpToolsProtocol):
     transport: Any
+    flow: _Flow
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
-        self.transport = _Transport(transport)
+        self._socket, self.transport, self.flow = transport, _Transport(transport, self._close), _Flow(transport)
         self.awaited = _HEAD
         self.waited = 0.0
         """Seconds spent waiting for the client, as counted by `tick`."""
         self._bytes_outside_body = 0
+        self._running: RequestResponseCycle | None = None
+        self._ending: Callable[[], None] | None = None
+        """How to end the connection, once the requests that came before have been answered."""
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        if self._running:  # uvicorn tells only the latest request, which may still be queued behind this one.
+            self._running.disconnected = not self._running.response_complete
+            self._running.message_event.set()
+        super().connection_lost(exc)
+
+    def eof_received(self) -> bool:  # type: ignore[override]
+        """A client may close its own side and still wait for replies. The TLS layer does not allow for that."""
+        self._ending = self._ending or self._socket.close
+        return self._owes_reply and self.scheme == "http"
+
+    @property
+    def _owes_reply(self) -> bool:
+        running = self._running
+        return bool(
+            running and not running.response_complete and (running is not self.cycle or self.awaited is not _BODY)
+        )
 
     @property
     def is_answering(self) -> bool:
         """Whether the next move is ours. It is the client's if it has stopped reading."""
-        has_request = self.cycle is not None and not self.cycle.response_complete and self.awaited is not _BODY
-        return (has_request or bool(self.pipeline)) and not self.flow.write_paused
+        return self._owes_reply and not self.flow.write_paused
 
     def tick(self, seconds: float) -> None:
         """One sweep over all connections does the timing, since a timer for each request would cost more."""
         self.waited = 0.0 if self.is_answering else self.waited + seconds
         if self.waited <= self.awaited.value:
             return
-        if self.transport.is_closing() or self.transport.get_write_buffer_size():
-            self.transport.abort()
+        if self._socket.is_closing() or self._socket.get_write_buffer_size() or self.flow.write_paused:
+            self._socket.abort()
         elif self.awaited is _NEXT_REQUEST or self.scope is None:
-            self.transport.close()
+            self._socket.close()
         else:
             self._refuse(*_TOO_SLOW)
 
     def data_received(self, data: bytes) -> None:
+        """The parser cannot be stopped, and a parsed request takes fifty times its bytes. So it is fed in slices."""
+        data, done = self.flow.unparsed + data, 0
+        while done < len(data) and not (self.pipeline or self._ending or self._socket.is_closing()):
+            self._parse(data[done : done + _SLICE])
+            done += _SLICE
+        self.flow.unparsed = b"" if self._ending else data[done:]
+        if self.flow.unparsed:
+            self.flow.pause_reading()
+
+    def _parse(self, data: bytes) -> None:
         self._bytes_outside_body += len(data)
-        while True:
-            try:
-                self.parser.feed_data(data)
-            except httptools.HttpParserUpgrade as upgrade:
-                data = self._without_upgrade() + data[upgrade.args[0] :]
-                continue
-            except httptools.HttpParserError as error:
-                self._refuse(*(_HEAD_TOO_LARGE if isinstance(error.__context__, _HeadTooLarge) else _BAD_REQUEST))
-                return
-            if self._bytes_outside_body > LARGEST_HEAD or (
-                self.awaited is _HEAD and len(self.headers or ()) > MOST_HEADERS
-            ):
+        try:
+            self.parser.feed_data(data)
+        except httptools.HttpParserUpgrade as upgrade:
+            self._bytes_outside_body = 0
+            self._parse(self._without_upgrade() + data[upgrade.args[0] :])
+        except httptools.HttpParserError as error:
+            self._refuse(*(_HEAD_TOO_LARGE if isinstance(error.__context__, _HeadTooLarge) else _BAD_REQUEST))
+        else:
+            is_crowded = self.awaited is _HEAD and len(self.headers or ()) > MOST_HEADERS
+            if is_crowded or self._bytes_outside_body > LARGEST_HEAD + _SLICE:
                 self._refuse(*_HEAD_TOO_LARGE)
-            return
 
     def _without_upgrade(self) -> bytes:
         """The head again, for a new parser.
@@ -129,7 +165,9 @@ class Protocol(HttpToolsProtocol):
         HttpToolsProtocol.on_message_begin(self)
 
     def on_headers_complete(self) -> None:
-        if len(self.headers) > MOST_HEADERS or (self._bytes_outside_body > LARGEST_HEAD < self._head_size()):
+        if len(self.headers) > MOST_HEADERS or (
+            self._bytes_outside_body > LARGEST_HEAD - _SLICE and self._head_size() > LARGEST_HEAD
+        ):
             raise _HeadTooLarge
         if not self.parser.should_upgrade():
             self.awaited = _BODY
@@ -148,23 +186,49 @@ class Protocol(HttpToolsProtocol):
         if self.awaited is _BODY:  # It is not, for an offer to upgrade, which is parsed again.
             self.awaited, self._bytes_outside_body = _NEXT_REQUEST, 0
             HttpToolsProtocol.on_message_complete(self)
+            if self.cycle.response_complete and not self.cycle.keep_alive:
+                self._socket.close()
+
+    def _start_asgi_task(self, cycle: RequestResponseCycle, app: Any) -> None:
+        self._running = cycle
+        if cycle.waiting_for_100_continue:  # Java's client hangs if it is refused before it has been told to go on.
+            cycle.waiting_for_100_continue = False
+            self._socket.write(b"HTTP/1.1 100 Continue\r\n\r\n")
+        HttpToolsProtocol._start_asgi_task(self, cycle, app)
 
     def on_response_complete(self) -> None:
         """As uvicorn's, without its timer."""
-        if self.transport.is_closing():
+        if self._socket.is_closing():
             return
         if self.transport.head:
             self.transport.write(b"")  # The reply to HEAD has no body.
-        self.flow.resume_reading()
         if self.pipeline:
             self._start_asgi_task(*self.pipeline.pop())
+        if self.flow.unparsed:
+            self.data_received(b"")
+        self.flow.resume_reading()
+        if self._ending and not self._owes_reply:
+            self._ending()
+
+    def _close(self) -> None:
+        """Closing with a refused body still unread would reset the connection, and the refusal could be lost."""
+        if self.transport.head and not self._socket.is_closing():
+            self.transport.write(b"")
+        if self.awaited is _BODY and self._running is self.cycle and self.cycle.response_complete:
+            self.cycle.keep_alive = False
+        else:
+            self._socket.close()
 
     def _refuse(self, status: int, error: Error) -> None:
-        """Close the connection, and say why unless that would be taken for the reply to another request."""
-        has_reply = self.awaited is _BODY and self.cycle is not None and self.cycle.response_started
-        if not (self.is_answering or has_reply or self.transport.is_closing()):
+        """Say why, after the replies to any earlier requests, and close the connection."""
+        if self._owes_reply:
+            self._ending = partial(self._refuse, status, error)
+            return
+        if not (self._socket.is_closing() or (self.awaited is _BODY and self.cycle and self.cycle.response_started)):
             body = msgspec.json.encode(error)
             headers = [b"%b: %b\r\n" % header for header in self.server_state.default_headers]
             ending = b"content-type: application/json\r\ncontent-length: %d\r\nconnection: close\r\n\r\n" % len(body)
-            self.transport.write(b"".join([STATUS_LINE[status], *headers, ending, body]))
-        self.transport.close()
+            self._socket.write(b"".join([STATUS_LINE[status], *headers, ending, body]))
+        if self._running:
+            self._running.disconnected = True
+        self._socket.close()

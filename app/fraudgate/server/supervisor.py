@@ -30,6 +30,7 @@ BACKLOG = 4096
 _MONITOR_NICENESS = 10
 """Not the lowest priority, since it holds a SQLite ledger's lock for a moment when it records the shadow."""
 _POINTER_RETRY_SECONDS = 2
+_SWAP_SECONDS = 3
 
 
 class _Reload(NamedTuple):
@@ -48,6 +49,7 @@ class Supervisor:
         """By their rows of the metrics, from 1."""
         self._monitor: Child | None = None
         self._reload: _Reload | None = None
+        self._announce_by: float | None = None
         self._refused: tuple[Path, float] | None = None
         """A bundle that the model store's pointer names and that could not serve, and when to try it again."""
 
@@ -123,10 +125,12 @@ class Supervisor:
                 pulse_due = time.monotonic() + PULSE_SECONDS
                 self._kill_the_stuck()
                 self._follow_pointer()
-            self._finish_reload()
+            if not self._announce_by:
+                self._finish_reload()
+            self._announce_reload()
             self._keep_workers()
             self._keep_monitor()
-            received = self._wait(pulse_due - time.monotonic())
+            received = self._wait(0.01 if self._announce_by else pulse_due - time.monotonic())
             if any(number in received for number in STOP_SIGNALS):
                 return
             if signal.SIGHUP in received:
@@ -173,12 +177,15 @@ class Supervisor:
             setup = serving._replace(bundle=Bundle.read(pointed_at)) if pointed_at else Setup.read(self._settings())
             if bool(setup.certificate) != bool(serving.certificate):
                 raise SettingsError("Turning HTTPS on or off needs a restart, since every caller's address changes.")
+            if serving.settings.has_keys and not setup.settings.has_keys:
+                raise SettingsError("Removing every key needs a restart, since it opens every route.")
             create = setup.settings.ledger != serving.settings.ledger
             child = self._fork(partial(self._try_out, setup, create))
         except Exception as error:
             self._reject(error, pointed_at)
         else:
             self._reload = _Reload(setup, child, follows_pointer=pointed_at is not None)
+            logs.info("reloading", "Opening the ledger with the new settings and bundle. The old ones still serve.")
 
     def _try_out(self, setup: Setup, create: bool, supervisor: Parent) -> int:
         self._listener.close()
@@ -210,9 +217,16 @@ class Supervisor:
         self._dismiss_monitor()
         for each in self._workers.values():
             each.send(setup)
-            each.flush()
-        self._metrics.reloads.add("applied")
-        self._announce("reloaded", "Reloaded.")
+        self._announce_by = time.monotonic() + _SWAP_SECONDS
+
+    def _announce_reload(self) -> None:
+        """Once every worker has swapped, so that a script can wait for the line. A stuck worker is not waited for."""
+        if not self._announce_by:
+            return
+        if time.monotonic() > self._announce_by or not any(each.is_behind for each in self._workers.values()):
+            self._announce_by = None
+            self._metrics.reloads.add("applied")
+            self._announce("reloaded", "Reloaded.")
 
     def _reject(self, error: Exception, pointed_at: Path | None) -> None:
         self._metrics.reloads.add("rejected")

@@ -5,7 +5,7 @@ import ssl
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Self
 
@@ -32,18 +32,26 @@ class Certificate:
 
         chain, key = _read("FRAUDGATE_TLS_CERT", settings.tls_cert), _read("FRAUDGATE_TLS_KEY", settings.tls_key)
         try:
-            expires = x509.load_pem_x509_certificates(chain)[0].not_valid_after_utc
+            found = x509.load_pem_x509_certificates(chain)
         except ValueError:
             raise SettingsError(f"FRAUDGATE_TLS_CERT: {settings.tls_cert} holds no certificate in PEM form.") from None
-        if expires < datetime.now(UTC):
-            raise SettingsError(f"FRAUDGATE_TLS_CERT: {settings.tls_cert} expired on {expires:%Y-%m-%d}. Renew it.")
+        starts, expires = (
+            max(each.not_valid_before_utc for each in found),
+            min(each.not_valid_after_utc for each in found),
+        )
+        if not starts - timedelta(minutes=5) < datetime.now(UTC) < expires:
+            raise SettingsError(
+                f"FRAUDGATE_TLS_CERT: a certificate in {settings.tls_cert} has expired or is not valid yet. "
+                f"Together they are valid from {starts:%F %R} to {expires:%F %R} UTC."
+            )
         certificate = cls(chain, key, expires)
         try:
             certificate.context()
         except OSError:
             raise SettingsError(
-                f"FRAUDGATE_TLS_KEY: {settings.tls_key} does not work with {settings.tls_cert}. It must be the "
-                "private key of that file's first certificate, in PEM form and without a passphrase."
+                f"FRAUDGATE_TLS_CERT and FRAUDGATE_TLS_KEY cannot be used together. {settings.tls_cert} must be whole, "
+                f"and {settings.tls_key} the private key of its first certificate, in PEM form, without a passphrase "
+                "and, if RSA, of 2,048 bits or more."
             ) from None
         return certificate
 

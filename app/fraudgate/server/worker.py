@@ -69,6 +69,7 @@ async def _serve(setup: Setup, bound: socket.socket, metrics: Metrics, superviso
     def use(latest: Setup, gate: Gate, tls: ssl.SSLContext | None) -> None:
         service.use(latest.settings, gate)
         configure(latest, tls)
+        supervisor.confirm()
         loop.call_later(5, gc.collect)  # The old gate, once its last request has ended.
 
     def follow_supervisor() -> None:

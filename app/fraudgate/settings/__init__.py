@@ -14,8 +14,9 @@ from fraudgate.errors import SettingsError
 from fraudgate.settings.env_file import read_env_file
 
 _OUR_PREFIXES = ("FRAUDGATE_", "C_FN", "C_FP", "C_REVIEW")
-_UNEXPANDED = re.compile(r"\$\{[A-Za-z_]\w*[:}?+-]|(?:^|,)\s*\$(?:[A-Z_][A-Z0-9_]*|\([A-Za-z_]\w*\))\s*(?:$|[,/])")
+_UNEXPANDED = re.compile(r"\$\{[A-Za-z_]\w*[:}?+-]|(?:^|,)\s*\$(?:[A-Z_][A-Z0-9_]*|\(.+\))\s*(?:$|[,/])")
 """A reference that was passed on as text, as systemd, `docker run --env-file` and Kubernetes can do."""
+_PLACEHOLDER = re.compile(r"# .*|\{\{.*\}\}|%\w+%|<.*>|`.*`")
 _KUBERNETES_PREFIXES = ("FRAUDGATE_PORT", "FRAUDGATE_SERVICE_")
 _OPTIONS = {"FRAUDGATE_HOST": "--host", "FRAUDGATE_WORKERS": "--workers"}
 
@@ -26,6 +27,8 @@ def _split_keys(text: object) -> object:
     keys = [key.strip() for key in text.split(",") if key.strip()]
     if not keys or not all(key.isascii() and key.isprintable() for key in keys):
         raise ValueError("must be one or more keys of printable ASCII, separated by commas")
+    if any(map(_PLACEHOLDER.fullmatch, keys)):
+        raise ValueError("has a comment or a template's placeholder where a key should be")
     return keys
 
 

@@ -12,8 +12,9 @@ from fraudgate.errors import SettingsError
 ENV_FILE = Path(".env")
 _SINGLE_QUOTED = re.compile(r"[^=]*=\s*'")
 _REFERENCE = re.compile(
-    r"\$(?:\$|(?P<bare>[A-Za-z_]\w*)|\{(?P<name>[A-Za-z_]\w*)(?:(?P<sign>:?[-+?])|(?=\}))|\{)", re.ASCII
+    r"\\\$|\$(?:\$|(?P<bare>[A-Za-z_]\w*)|\{(?P<name>[A-Za-z_]\w*)(?:(?P<sign>:?[-+?])|(?=\}))|\{)", re.ASCII
 )
+_COMMAND = re.compile(r"(?<!\$)\$\(|`.*`")
 _UNSET = (
     "refers to a variable that is not set. Set it or, if the $ is part of the value, put the value in single quotes"
 )
@@ -39,6 +40,8 @@ def read_env_file(prefixes: tuple[str, ...]) -> dict[str, str]:
             continue
         try:
             is_literal = _SINGLE_QUOTED.match(line.original.string)
+            if not is_literal and _COMMAND.search(line.value):
+                raise ValueError("holds a command, which no shell runs here. Write its result, or use single quotes")
             found[line.key] = line.value if is_literal else _expanded(line.value, found | dict(os.environ))
         except ValueError as error:
             # A line that the environment overrides has no effect.
@@ -56,7 +59,7 @@ def _expanded(text: str, variables: Mapping[str, str]) -> str:
     if not (reference := _REFERENCE.search(text)):
         return text
     before, after = text[: reference.start()], text[reference.end() :]
-    if reference[0] == "$$":
+    if reference[0] in ("$$", "\\$"):
         return f"{before}${_expanded(after, variables)}"
     if not (name := reference["bare"] or reference["name"]):
         raise ValueError(

@@ -25,8 +25,8 @@ _NETWORK = {
     # Of several hosts, or of one name's addresses, only the primary will do.
     "target_session_attrs": "read-write",
 }
-_OUTAGES = ("08", "25", "28", "3D", "40", "42501", "53", "55", "57", "58", "72", "F0", "XX")
-"""The SQLSTATE classes that tell of the connection, the server or its set-up, and not of the statement."""
+_OUTAGES = ("08", "25", "28", "3D", "40", "42501", "42P01", "53", "55", "57", "58", "72", "F0", "XX")
+"""The SQLSTATE codes that tell of the connection, the server or a lost table, and not of the statement."""
 _NO_CONNECTION = (psycopg.OperationalError, psycopg.InterfaceError)
 _ENCODINGS = ("UTF8", "SQL_ASCII")
 """Those that hold any text. SQL_ASCII keeps whatever bytes it is given."""

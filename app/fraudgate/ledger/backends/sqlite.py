@@ -188,7 +188,7 @@ class _Connection(Connection):
         try:
             size = self._files.check_in_place()
         except Unavailable:
-            if not self._displaced and has_lock and not self._files.was_opened_anew():
+            if not self._displaced and has_lock and not self._files.log_is_unusable():
                 # The log may be what was removed, and its decisions are then safe only in the database.
                 with suppress(Unavailable):
                     self._run("PRAGMA wal_checkpoint(FULL)")

@@ -10,6 +10,8 @@ from pathlib import Path
 
 from fraudgate.errors import LedgerError, Unavailable
 
+_BLANK = "{} was emptied while in use, and its decisions are lost. Stop the service, and restore a backup."
+
 
 def _inode(path: Path) -> int:
     """0 if there is no such file."""
@@ -24,6 +26,17 @@ def _has_content(path: Path) -> bool:
         return path.stat().st_size > 0
     except OSError:
         return False
+
+
+def _is_blank(log: Path | str) -> bool:
+    """SQLite goes on at its old place in a log that has been emptied, which leaves zeros where the header was."""
+    with suppress(OSError):
+        file = os.open(log, os.O_RDONLY)  # SQLite has no lock on this file that closing it would drop.
+        try:
+            return os.read(file, 4) == bytes(4)
+        finally:
+            os.close(file)
+    return False
 
 
 class LedgerFiles:
@@ -50,18 +63,24 @@ class LedgerFiles:
                 f"The ledger {self.database} is missing or empty, but {traces[0].name} shows that there was one. "
                 f"Put it back or restore a backup. To start a new, empty ledger, remove {self.database}*."
             )
-        self.database.parent.mkdir(parents=True, exist_ok=True)
-        with suppress(FileExistsError):  # Closing a file that SQLite has open would drop its locks.
-            # SQLite gives its log files the mode of this one.
-            os.close(os.open(self.database.resolve(), os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o600))
+        try:
+            self.database.parent.mkdir(parents=True, exist_ok=True)
+            with suppress(FileExistsError):  # Closing a file that SQLite has open would drop its locks.
+                # SQLite gives its log files the mode of this one.
+                os.close(os.open(self.database.resolve(), os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o600))
+        except OSError as error:
+            raise LedgerError(f"{self.database} cannot be made: {error.strerror}. Change FRAUDGATE_LEDGER.") from None
 
     def check_before_opening(self) -> None:
         """Refuse a database and a log that do not belong together. The caller holds the write lock."""
         if not self.log.exists() and self.log_index.exists() and not self.log.exists():
             raise LedgerError(
-                f"{self.log} is missing, and may hold the latest decisions. Stop the service and put it back or, "
+                f"{self.log} is missing. It held the latest decisions, unless the service was running and saved them. "
+                f"Stop the service and put it back or, "
                 f"to go on without it, remove {self.log_index.name}."
             )
+        if _is_blank(self.log):
+            raise LedgerError(_BLANK.format(self.log))
         was, now = self.lock.read_text(encoding="latin-1").split(), self._inodes().split()
         # When the whole folder has been copied, the log and the lock are new files too.
         if was[1:] == now[1:] and was[0] != now[0] and _has_content(self.log):
@@ -95,10 +114,14 @@ class LedgerFiles:
                     f"{name} has been removed, moved or replaced, so a decision written to it would be lost. "
                     "Move it back, or stop the service and restore a backup."
                 )
+        if _is_blank(self._in_use[0][0]):
+            raise Unavailable(_BLANK.format(self.log))
         return found.st_size if found else 0
 
-    def was_opened_anew(self) -> bool:
-        """Whether another process has begun a log of its own, in place of the one that is open here."""
+    def log_is_unusable(self) -> bool:
+        """Whether the log that is open here was emptied, or another process has begun one in its place."""
+        if _is_blank(self.log):
+            return True
         with suppress(OSError):
             return self.lock.read_text(encoding="latin-1") != self._noted
         return self.log.exists() and _inode(self.log) != self._in_use[0][1]
