@@ -1,8 +1,12 @@
 """Files as people save them give the result of a clean one, or a message that names the cause."""
 
 import gzip
+import os
+import subprocess
+import sys
 from pathlib import Path
 
+import duckdb
 import numpy as np
 import polars as pl
 import pytest
@@ -16,7 +20,7 @@ from fraudgate.inputs.files import table
 from fraudgate.inputs.files.chargebacks import LabelColumns, read_reports
 from fraudgate.inputs.files.records import read_all
 from fraudgate.inputs.files.table import Table
-from fraudgate.inputs.files.writer import guarded, unguarded
+from fraudgate.inputs.files.writer import guarded, unguarded, writing
 from fraudgate.inputs.schema import Field, Schema, SchemaFile
 from fraudgate.jobs import scoring
 from harness import run
@@ -197,3 +201,71 @@ def test_score_keeps_the_order_guards_ids_and_leaves_nothing_when_it_fails(plain
     Path("in.csv").write_text("a,b,noise,Amount\n" + "0,0,0,5\n" * 40_000 + "0,0,0,-5\n")
     assert 'row 40,001: "Amount"' in run(*score, "bad.csv", cwd=tmp_path, fails=True)
     assert sorted(path.name for path in tmp_path.iterdir()) == ["in.csv", "out.csv"]
+
+
+@pytest.mark.parametrize("name", ["[a]*.csv", "[a]*.csv.gz", "[a]*.parquet"])
+def test_a_path_is_written_and_read_literally(name, monkeypatch):
+    monkeypatch.setattr(table, "CHUNK_ROWS", 40)
+    path, frame = Path("dt=2025-01-01", name), pl.DataFrame({"id": [f"t{at}" for at in range(100)]})
+    for each, rows in ((path.with_name(name.replace("[a]*", "ab")), frame.head(1)), (path, frame)):
+        with writing(each, frame.schema, private=True) as append:
+            for chunk in rows.iter_slices(7):
+                append(chunk)
+    chunks = list(Table(path).chunks(["id"]))
+    assert Table(path).columns == ["id"]
+    assert pl.concat(chunks)["id"].equals(frame["id"])
+    assert [chunk.height for chunk in chunks] == pytest.approx([40, 40, 20], abs=1)
+    assert path.stat().st_mode & 0o777 == 0o600
+    assert len(list(path.parent.iterdir())) == 2
+
+
+def test_parquet_without_rows_keeps_its_columns():
+    columns = pl.Schema({"id": pl.String, "amt": pl.Float64})
+    with writing(Path("none.parquet"), columns):
+        pass
+    assert pl.read_parquet("none.parquet").schema == columns
+
+
+def test_a_disk_that_fills_as_parquet_is_finished_gives_a_plain_error(tmp_path):
+    frame = pl.DataFrame({"id": ["a"]})
+    with pytest.raises(DataError, match="No space left"), writing(Path("out.parquet"), frame.schema) as append:
+        append(frame)
+        (draft,) = tmp_path.glob(".*/out.parquet")
+        draft.unlink()
+        draft.symlink_to("/dev/full")
+    assert not list(tmp_path.iterdir())
+
+
+def test_unused_parquet_columns_may_be_nested_or_of_a_type_that_polars_lacks():
+    Path("data.csv").write_text(CLEAN)
+    unused = "{'id': 1, 'more': {'amt': [2]}} AS nested, INTERVAL 3 DAY AS wait"
+    duckdb.sql(f"SELECT {unused}, * FROM read_csv('data.csv', all_varchar = true)").write_parquet("t")
+    assert read(Path("t").read_bytes(), "data.parquet") == EXPECTED
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (lambda whole: whole[:-20], "whole Parquet file"),
+        (lambda whole: b"", "whole Parquet file"),
+        (lambda whole: CLEAN, "whole Parquet file"),
+        (lambda whole: whole.replace(b"00002", b"0000\xff"), "whole Parquet file"),
+        (lambda whole: whole.replace(b"zip", b"AMT"), 'two columns called "amt"'),
+    ],
+)
+def test_a_bad_parquet_file_is_refused_without_showing_a_card(damage, message, capfd):
+    pl.read_csv(CLEAN.encode(), infer_schema=False).write_parquet("t", compression="uncompressed", statistics=False)
+    with pytest.raises(DataError, match=message) as refusal:
+        read(damage(Path("t").read_bytes()), "data.parquet")
+    assert "40000000" not in str(refusal.value)
+    assert not capfd.readouterr().err
+
+
+def test_files_are_trained_on_and_scored_without_pyarrow(plain, tmp_path):
+    Path("pyarrow.py").write_text("raise ModuleNotFoundError(name='pyarrow')")
+    hidden = {"PYTHONPATH": os.pathsep.join([str(tmp_path), *sys.path])}
+    assert subprocess.run([sys.executable, "-c", "import pyarrow"], env=hidden, capture_output=True).returncode
+    pl.read_csv(plain / "payments.csv").write_parquet("payments.parquet")
+    run("train", "payments.parquet", "--models", "xgboost", "--out", "bundle", cwd=tmp_path, **hidden)
+    run("score", plain / "payments.csv", "--model", "bundle", "--out", "scores.parquet", cwd=tmp_path, **hidden)
+    assert pl.read_parquet("scores.parquet").height == pl.read_parquet("payments.parquet").height

@@ -1,15 +1,14 @@
 """Opening a CSV or Parquet file and reading it in chunks. CSV cells stay text: nothing is guessed here."""
 
 import glob
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from functools import cached_property
 from pathlib import Path
 
 import duckdb
+import nanoarrow
 import polars as pl
-import pyarrow as pa
-import pyarrow.parquet as pq
 
 from fraudgate.errors import DataError
 from fraudgate.inputs.values import folded
@@ -35,9 +34,10 @@ class Table:
             raise DataError(f"{path} is not a file. Name a CSV (plain or .gz) or Parquet file.")
         self.path = path
         self.separator = ","
+        self._duckdb = duckdb.connect(config={"read_ahead_depth": 0})  # Reading ahead holds many rows in memory.
         self._header_row = 0
         with self._reading():
-            header = self._parquet_header() if is_parquet(path) else self._csv_header()
+            header = list(self._parquet_header()) if is_parquet(path) else self._csv_header()
         self._positions: dict[str, int] = {}
         self.columns: list[str] = []
         for position, name in enumerate(header):
@@ -66,8 +66,7 @@ class Table:
         wanted = [pl.nth(self._positions[folded(name)]).alias(name) for name in dict.fromkeys(names)]
         first = 1 - self._header_row
         with self._reading():
-            for batch in self._batches():
-                frame = pl.DataFrame(batch)
+            for frame in self._batches():
                 rows = pl.int_range(first, first + frame.height, eager=True).alias(ROW)
                 first += frame.height
                 keep = (rows > 0) & ~_blank(frame)
@@ -75,45 +74,53 @@ class Table:
                 if keep.any():
                     yield chunk if keep.all() else chunk.filter(keep)
 
-    @cached_property
-    def _duckdb(self) -> duckdb.DuckDBPyConnection:
-        return duckdb.connect()
+    def _batches(self) -> Iterator[pl.DataFrame]:
+        held = pl.DataFrame()
+        for batch in nanoarrow.ArrayStream(self._rows()):  # Polars' own stream reader can abort Python as it exits.
+            held = held.vstack(pl.DataFrame(batch))
+            while held.height >= CHUNK_ROWS:
+                yield held.head(CHUNK_ROWS)
+                held = held.slice(CHUNK_ROWS)
+        yield from held.iter_slices(CHUNK_ROWS)
 
-    def _batches(self) -> Iterator[pa.RecordBatch]:
-        if is_parquet(self.path):
-            with pq.ParquetFile(self.path, pre_buffer=False) as file:
-                yield from file.iter_batches(CHUNK_ROWS)
-        else:
-            with self._duckdb.cursor() as connection:
-                connection.execute("SET enable_progress_bar = false")
-                query = f"FROM read_csv(?, delim = ?, skip = ?, {_DIALECT})"
-                arguments = [glob.escape(str(self.path.absolute())), self.separator, self._skipped]
-                yield from connection.sql(query, params=arguments).to_arrow_reader(CHUNK_ROWS)
+    def _query(self, query: str, *arguments: object) -> duckdb.DuckDBPyRelation:
+        cursor = self._duckdb.cursor().execute("SET enable_progress_bar = false; SET TimeZone = 'UTC'")
+        return cursor.sql(query, params=[glob.escape(str(self.path.absolute())), *arguments])
 
-    def _parquet_header(self) -> list[str | None]:
-        return list(pq.read_schema(self.path).names)
+    def _rows(self) -> duckdb.DuckDBPyRelation:
+        if not is_parquet(self.path):
+            query = f"FROM read_csv(?, delim = ?, skip = ?, hive_partitioning = false, {_DIALECT})"
+            return self._query(query, self.separator, self._skipped)
+        rows = self._query("FROM read_parquet(?, hive_partitioning = false)")
+        # Polars panics on these types, even in a column that is not used.
+        casts = ["::VARCHAR" if re.search("INTERVAL|GEOMETRY|VARIANT", str(kind)) else "" for kind in rows.types]
+        return rows.project(", ".join(f"#{number}{cast}" for number, cast in enumerate(casts, 1)))
+
+    def _parquet_header(self) -> Iterator[str | None]:
+        """The names as the file has them, because `read_parquet` renames a column that appears twice."""
+        nested = 0
+        for name, children in self._query("SELECT name, num_children FROM parquet_schema(?) OFFSET 1").fetchall():
+            if not nested:
+                yield name
+            nested = max(nested - 1, 0) + (children or 0)
 
     def _csv_header(self) -> list[str | None]:
-        with self._duckdb.cursor() as connection:
-            query = f"SELECT Delimiter, SkipRows FROM sniff_csv(?, {_DIALECT})"
-            found = connection.execute(query, [glob.escape(str(self.path.absolute()))]).fetchall()
+        found = self._query(f"SELECT Delimiter, SkipRows FROM sniff_csv(?, {_DIALECT})").fetchall()
         self.separator, self._skipped = found[0]
-        for batch in self._batches():
-            # A spreadsheet pads a title with separators, which makes it a row with few cells filled.
-            rows = pl.DataFrame(batch.slice(0, 50)).rows()
-            filled = [sum(1 for cell in row if cell and cell.strip()) for row in rows]
-            for at, count in enumerate(filled):
-                if 2 * count > max(filled):
-                    self._header_row = at + 1
-                    return list(rows[at])
-            break
+        # A spreadsheet pads a title with separators, which makes it a row with few cells filled.
+        rows = self._rows().limit(50).fetchall()
+        filled = [sum(1 for cell in row if cell and cell.strip()) for row in rows]
+        for at, count in enumerate(filled):
+            if 2 * count > max(filled):
+                self._header_row = at + 1
+                return list(rows[at])
         raise DataError(f"{self.path} has no header. Its first row must name the columns.")
 
     @contextmanager
     def _reading(self) -> Iterator[None]:
         try:
             yield
-        except (duckdb.Error, pa.ArrowException, OSError) as error:
+        except (duckdb.Error, RuntimeError, OSError) as error:  # nanoarrow passes DuckDB's on as a RuntimeError.
             raise DataError(f"{self.path} cannot be read: {_cause(str(error), self.path)}") from None
 
 
@@ -128,7 +135,9 @@ def _blank(frame: pl.DataFrame) -> pl.Series:
 
 def _cause(message: str, path: Path) -> str:
     """The gist of a reader's error. DuckDB's own quotes the whole line, which may hold a card number."""
-    first = message.partition("\n")[0].removeprefix("Invalid Input Error: ").rstrip(".")
+    if is_parquet(path):  # What is in quotes may be a cell.
+        message = re.sub(r"""(?s) ["'].*["']""", "", message)
+    first = re.sub(r"^(.*get_next\(\).*?: )?(Invalid Input Error: )?", "", message).partition("\n")[0].rstrip(".!")
     if is_parquet(path):
         return f"{first}. Check that it is a whole Parquet file."
     if "invalid unicode" in message.lower():

@@ -7,11 +7,10 @@ from pathlib import Path
 from typing import IO, cast
 
 import polars as pl
-import pyarrow.parquet as pq
 
 from fraudgate.atomic import replacing
 from fraudgate.errors import DataError
-from fraudgate.inputs.files.table import is_parquet
+from fraudgate.inputs.files.table import CHUNK_ROWS, is_parquet
 
 _FORMULA_START = r"'*[=+\-@\t\r]"
 
@@ -36,12 +35,22 @@ def check_output(path: Path, *sources: Path) -> None:
 def writing(path: Path, columns: pl.Schema, *, private: bool = False) -> Iterator[Callable[[pl.DataFrame], None]]:
     """Yield a function that appends a chunk with these `columns`."""
     check_output(path)
-    empty = pl.DataFrame(schema=columns)
     with replacing(path) as draft:
         draft.touch(0o600 if private else 0o666)
         if is_parquet(path):
-            with pq.ParquetWriter(draft, empty.to_arrow().schema, compression="zstd") as parquet:
-                yield lambda chunk: parquet.write_table(chunk.cast(columns).to_arrow())
+            # Polars cannot append to Parquet, so the chunks wait in the draft's folder, which is private.
+            parts: list[Path] = []
+
+            def append(chunk: pl.DataFrame) -> None:
+                parts.append(draft.with_name(f"{len(parts)}.arrow"))
+                parts[-1].write_bytes(chunk.cast(columns).write_ipc(None, compression="lz4").getvalue())
+
+            append(pl.DataFrame(schema=columns))
+            yield append
+            try:
+                pl.scan_ipc(parts, glob=False, hive_partitioning=False).sink_parquet(draft, row_group_size=CHUNK_ROWS)
+            except pl.exceptions.ComputeError as error:  # Polars reports a full disk as this, and not as an OSError.
+                raise DataError(f"{path} cannot be written: {str(error).rpartition(': ')[2]}.") from None
             return
         with draft.open("wb") as plain:
             # No name or time in the gzip header, so that the same rows give the same bytes.
