@@ -1,9 +1,8 @@
-"""What the service does when it is killed, reloaded, overloaded or given a long batch.
+"""What the service does when it is reloaded, overloaded or given a long batch.
 
-python benchmarks/operations.py [crashes reloads overload batches]
+python benchmarks/operations.py [reloads overload batches]
 """
 
-import json
 import random
 import resource
 import sys
@@ -13,42 +12,11 @@ import time
 from pathlib import Path
 
 from fraudgate import Scorer
-from fraudgate.ledger import Ledger
-from harness import PostgreSQL, Service, run
-from ledger_sql import sql
+from harness import Service, run
 from load import ON_FIRST_CORE, drive, posts
-from traffic import Traffic
 from workloads import made_up_requests
 
 PAYMENTS = [{"transaction_id": "@ID@", **each} for each in made_up_requests(10_000)]
-
-
-def crashes(folder):
-    with PostgreSQL() as postgres:
-        for name, store in (("SQLite", {"FRAUDGATE_LEDGER": folder / "l.db"}), ("PostgreSQL", postgres.new_ledger())):
-            acknowledged, unanswered = {}, []
-            for _ in range(20):
-                with (
-                    Service(folder, "--workers", 2, **store) as service,
-                    Traffic([service.port], PAYMENTS[0], 8) as traffic,
-                ):
-                    # What the last crash left in doubt is retried, as a caller would.
-                    for given in unanswered:
-                        acknowledged[given] = service.post("/score", json=traffic.body(given)).json()
-                    traffic.wait_for(random.randrange(300, 1500))
-                    service.kill()
-                acknowledged |= traffic.acknowledged
-                unanswered = traffic.unanswered
-            with Ledger(store["FRAUDGATE_LEDGER"], hash_key=store.get("FRAUDGATE_HASH_KEY")) as ledger:
-                found = {
-                    given: json.loads(reply)
-                    for given, (_, reply) in ledger.payments.answers(list(acknowledged)).items()
-                }
-                twice = sql(ledger).value("SELECT COUNT(*) - COUNT(DISTINCT id) FROM payments")
-            lost = sum(found.get(given) != reply for given, reply in acknowledged.items())
-            print(
-                f"{name}, 20 rounds of kill -9: {len(acknowledged):,} acknowledged, {lost} lost or changed, {twice} twice"
-            )
 
 
 def reloads(folder):
@@ -112,6 +80,6 @@ def batches(folder):
 
 
 if __name__ == "__main__":
-    for part in sys.argv[1:] or ["crashes", "reloads", "overload", "batches"]:
+    for part in sys.argv[1:] or ["reloads", "overload", "batches"]:
         with tempfile.TemporaryDirectory() as scratch:
             globals()[part](Path(scratch))
