@@ -18,12 +18,13 @@ from chaos.traffic import Caller
 from chaos.trial import Trial, kinds_for, schedule
 
 # Every command and every signal is here, but not every pair. What is the same on any store is tried on one.
-ON_BOTH = ["worker killed", "worker paused", "supervisor killed", "reloaded", "disk full"]
+ON_BOTH = ["worker killed", "supervisor killed", "disk full"]
 SHORT_RUNS = {
     "sqlite": [
         *ON_BOTH,
         *faults.OF_THE_DATABASE["sqlite"],
-        *["worker terminated", "supervisor terminated", "supervisor paused", "replicas killed"],
+        *["worker terminated", "worker paused", "supervisor terminated", "supervisor paused"],
+        *["replicas killed", "reloaded", "worker killed on full disk"],
         *["backfill killed", "labels terminated", "prune paused", "erase killed", "promote killed"],
     ],
     "postgres": [
@@ -42,7 +43,7 @@ def trained(made_once):
 
 @pytest.mark.parametrize("store_name", STORES)
 def test_nothing_is_lost_and_the_service_comes_back_after_every_fault(store_name, trained, tmp_path):
-    with Trial(tmp_path, trained, store_name, seed=1, longest_pause=1.5) as trial:
+    with Trial(tmp_path, trained, store_name, seed=1, longest_pause=1.2) as trial:
         trial.run(kinds=SHORT_RUNS[store_name])
         assert trial.check() == []
     if trial.left_out:
