@@ -8,7 +8,6 @@ from chaos.payments import DAY, START
 from chaos.record import Finding, SetAside
 from fraudgate import Costs, Scorer
 from fraudgate.gate import Gate
-from fraudgate.ledger.decisions import find_decision
 
 
 def check(store, record, bundles):
@@ -37,7 +36,7 @@ def check_payments(store, record):
             yield Finding("invented", f"{given} was never sent")
     # A retry finds its payment through an index, which must know every one of them too.
     with store.open_ledger() as ledger:
-        findable = ledger.answers(list(record.payments))
+        findable = ledger.payments.answers(list(record.payments))
     for given in record.payments:
         if given not in copies:
             yield Finding("lost", f"{given} is not there")
@@ -99,7 +98,7 @@ def _features(store, bundle, probes):
         gate = Gate(Scorer(bundle, costs=Costs(false_negative=10, false_positive=1), cold_start=True), ledger)
         for start in range(0, len(probes), 1000):
             gate.score_batch(probe for probe, _ in probes[start : start + 1000])
-        return [find_decision(ledger, probe["transaction_id"]).features for probe, _ in probes]
+        return [ledger.lookup.decision(probe["transaction_id"]).features for probe, _ in probes]
 
 
 def _agree(ours, theirs):
