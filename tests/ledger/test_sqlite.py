@@ -74,6 +74,8 @@ BACK_UP = (
 def test_nothing_is_acknowledged_once_the_ledger_is_gone(serve, good, accident):
     service = serve()
     assert score(service, good, "before") == 200
+    os.utime(".", (1e9, 1e9))  # As in a folder where nothing has happened for long, which is checked more briefly.
+    assert score(service, good, "quiet") == 200
     subprocess.run(accident, shell=True, check=True)
     assert [score(service, good, each) for each in ("a", "a", "b", "before")] == [503] * 4
     assert service.post("/score/batch", json={"transactions": [good | {"transaction_id": "a"}]}).status_code == 503

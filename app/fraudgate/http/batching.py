@@ -39,6 +39,10 @@ class State(Enum):
     """The running batch has passed its deadline. Until it ends, new requests are refused at once."""
 
 
+_IDLE, _OVERDUE = State.IDLE, State.OVERDUE
+"""Each request asks for these, and Python 3.11 is slow to look up a member of an Enum."""
+
+
 class Handler(NamedTuple, Generic[Item]):
     handle: Callable[[Sequence[Item], Tally], Sequence[Outcome]]
     deadline_seconds: float
@@ -84,7 +88,7 @@ class Batcher(Generic[Item]):
         return batch.overflowed
 
     def submit(self, item: Item) -> "asyncio.Future[Outcome]":
-        if self.state is State.OVERDUE:
+        if self.state is _OVERDUE:
             raise self.handler.timeout_error()
         if self.refuse_if_full():
             raise Overloaded
@@ -93,7 +97,7 @@ class Batcher(Generic[Item]):
             batch.opened = time.monotonic()
         batch.items.append(item)
         batch.futures.append(future)
-        if self.state is State.IDLE:
+        if self.state is _IDLE:
             self.state = State.GATHERING
             self._loop.call_soon(self._gather)
         return future

@@ -24,19 +24,25 @@ _NO_ENCODING = (b"", b"identity", b"chunked", b"utf-8", b"utf8")
 """Some Java clients put the character set in Content-Encoding."""
 
 
-async def read_body(scope: Scope, receive: Receive, limit: int, charge: Callable[[int], None] | None = None) -> bytes:
-    """One that declares more than `limit` is refused unread. `protocol` sees to it that it does not take long."""
+def _check_headers(scope: Scope, limit: int) -> None:
     for name, value in scope["headers"]:
         if name == b"content-length":
             if int(value) > limit:
                 raise TooLarge.past("body", limit, "bytes")
         elif name in (b"content-encoding", b"transfer-encoding") and value.lower() not in _NO_ENCODING:
             raise Compressed([Problem(name.decode().title(), "is not supported; send the JSON uncompressed")])
+
+
+async def read_body(scope: Scope, receive: Receive, limit: int, charge: Callable[[int], None] | None = None) -> bytes:
+    """`charge` is told how many bytes have come. `server.protocol` sees to it that they do not take long."""
+    message = await receive()
+    body: bytes = message.get("body", b"")
+    # Nearly every payment comes in one piece. Its headers then have nothing to add, as no compressed body starts so.
+    if body.startswith(b"{") and not message["more_body"] and len(body) <= LARGEST_TRANSACTION:
+        return body
+    _check_headers(scope, limit)
     parts, size = [], 0
-    while True:
-        message = await receive()
-        if message["type"] != "http.request":
-            raise refusal("body", "was cut short")
+    while message["type"] == "http.request":
         parts.append(message["body"])
         size += len(parts[-1])
         if size > limit:
@@ -45,6 +51,8 @@ async def read_body(scope: Scope, receive: Receive, limit: int, charge: Callable
             charge(size)
         if not message["more_body"]:
             return b"".join(parts)
+        message = await receive()
+    raise refusal("body", "was cut short")
 
 
 class LargeBodies:
@@ -55,6 +63,7 @@ class LargeBodies:
 
     @asynccontextmanager
     async def holding(self, request: Request, limit: int) -> AsyncIterator[bytes]:
+        _check_headers(request.scope, limit)  # One that declares too many bytes is refused before it is sent.
         held = 0
 
         def charge(size: int) -> None:

@@ -4,7 +4,11 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-_ENOUGH_DIGITS = re.compile(r"[0-9](?:[\s._/-]{0,3}[0-9]){12}")
+# With every digit made a zero, and all but the letters dropped, a card number leaves a row of 13 zeros.
+_TO_ZEROS = (
+    bytes.maketrans(b"123456789", b"000000000"),
+    bytes(each for each in range(256) if not bytes([each]).isalnum()),
+)
 # A UUID or a hash is passed over, since its digits are random.
 _GROUPS = re.compile(
     r"(?P<random>(?<![0-9a-f])(?:(?=[0-9]{0,12}[a-f])[0-9a-f]{32}|[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}))"
@@ -39,13 +43,17 @@ def is_card_number(digits: str) -> bool:
     return _ANY_ISSUER.fullmatch(digits) is not None and passes_luhn(digits)
 
 
+def may_be_in(text: str) -> bool:
+    return b"0000000000000" in text.encode(errors="replace").translate(*_TO_ZEROS)
+
+
 def find(text: str) -> list[Found]:
     """What may be card numbers, whole or in groups, from left to right.
 
     >>> [found.digits for found in find("2025-4111 1111 1111 1111-01, 4111111111111112")]
     ['4111111111111111']
     """
-    if not _ENOUGH_DIGITS.search(text):
+    if not may_be_in(text):
         return []
     found: list[Found] = []
     for groups in _GROUPS.finditer(text):

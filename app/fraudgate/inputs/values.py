@@ -70,6 +70,8 @@ def trimmed_id(text: str) -> str:
 
 def identifier(value: object) -> str:
     """A transaction id. The number 7 and the texts "7" and " 7 " are the same id."""
+    if type(value) is str and value.isalnum() and value.isascii() and 4 < len(value) <= LONGEST_ID:
+        return value
     text = trimmed_id(value if type(value) is str else _as_text(value))
     fits = len(text) <= LONGEST_ID or (text.startswith(ENCRYPTED_ID) and len(text) <= LONGEST_ENCRYPTED_ID)
     if not (text and fits) or (not text.isprintable() and _CONTROL.search(text)):

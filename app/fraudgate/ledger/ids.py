@@ -34,6 +34,10 @@ class IdCipher:
             return payment_id
         return ENCRYPTED_ID + urlsafe_b64encode(self._cipher.encrypt(payment_id.encode(), None)).decode().rstrip("=")
 
+    def all_stored(self, ids: list[str]) -> list[str]:
+        """One look at them all is enough for most batches."""
+        return list(map(self.stored, ids)) if card_numbers.may_be_in("x".join(ids)) else ids
+
     def sent(self, stored: str) -> str:
         if not stored.startswith(ENCRYPTED_ID):
             return stored

@@ -53,14 +53,14 @@ _TARGET = f"payments ({', '.join(Entry._fields)})"
 class PaymentLog(Part):
     def add(self, entries: Sequence[Entry]) -> set[str]:
         """Record entries with distinct ids, and return the ids that were there already."""
-        stored = [self._tables.ids.stored(entry.id) for entry in entries]
+        ids = [entry.id for entry in entries]
+        if (stored := self._tables.ids.all_stored(ids)) == ids:
+            return self._sql.add_payments(_TARGET, entries)
         rows: dict[str, Row] = {}
         repeated = set()
         for name, entry in zip(stored, entries, strict=True):
             if name in rows:  # One id, both as it was sent and as it is stored.
                 repeated.add(entry.id)
-            elif name == entry.id:
-                rows[name] = entry
             else:
                 rows[name] = entry._replace(id=name, reply=entry.reply and with_id(entry.reply, entry.id, name))
         if known := self._sql.add_payments(_TARGET, list(rows.values())):

@@ -49,7 +49,7 @@ class Tables:
 
     def find(self, columns: str, ids: Iterable[str]) -> dict[str, Row]:
         """For each of `ids` that is recorded, its id as it is stored and then `columns`."""
-        stored = {each: self.ids.stored(each) for each in ids}
+        stored = dict(zip(sent := list(ids), self.ids.all_stored(sent), strict=True))
         rows = {row[0]: row for row in self.database.connection.find_payments(columns, list(set(stored.values())))}
         return {each: rows[name] for each, name in stored.items() if name in rows} if rows else {}
 

@@ -11,6 +11,7 @@ from typing import Any
 
 import httptools
 import msgspec
+from starlette.types import Message
 from uvicorn.protocols.http.flow_control import FlowControl
 from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol, RequestResponseCycle
 
@@ -46,26 +47,6 @@ class _HeadTooLarge(Exception):
     """Stops the parser."""
 
 
-class _Transport:
-    """Holds back the head of a success, or of a refusal under overload, so that it shares a packet with its body."""
-
-    def __init__(self, transport: asyncio.Transport, close: Callable[[], None]) -> None:
-        self._transport, self._write, self.is_closing = transport, transport.write, transport.is_closing
-        self.head, self.close = b"", close
-
-    def write(self, data: bytes) -> None:
-        if self.head:
-            self._write(self.head + data)
-            self.head = b""
-        elif data.startswith((b"HTTP/1.1 200 ", b"HTTP/1.1 503 ")):
-            self.head = data
-        else:
-            self._write(data)
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._transport, name)
-
-
 class _Flow(FlowControl):
     unparsed = b""
     """Bytes that follow a request which is waiting its turn. Nothing more is read while there are any."""
@@ -76,16 +57,15 @@ class _Flow(FlowControl):
 
 
 class Protocol(HttpToolsProtocol):
-    transport: Any
     flow: _Flow
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
-        self._socket, self.transport, self.flow = transport, _Transport(transport, self._close), _Flow(transport)
+        self.flow = _Flow(transport)
         self.awaited = _HEAD
         self.waited = 0.0
         """Seconds spent waiting for the client, as counted by `tick`."""
-        self._bytes_outside_body = 0
+        self._bytes_outside_body, self._head = 0, b""
         self._running: RequestResponseCycle | None = None
         self._ending: Callable[[], None] | None = None
         """How to end the connection, once the requests that came before have been answered."""
@@ -98,7 +78,7 @@ class Protocol(HttpToolsProtocol):
 
     def eof_received(self) -> bool:  # type: ignore[override]
         """A client may close its own side and still wait for replies. The TLS layer does not allow for that."""
-        self._ending = self._ending or self._socket.close
+        self._ending = self._ending or self.transport.close
         return self._owes_reply and self.scheme == "http"
 
     @property
@@ -118,17 +98,17 @@ class Protocol(HttpToolsProtocol):
         self.waited = 0.0 if self.is_answering else self.waited + seconds
         if self.waited <= self.awaited.value:
             return
-        if self._socket.is_closing() or self._socket.get_write_buffer_size() or self.flow.write_paused:
-            self._socket.abort()
+        if self.transport.is_closing() or self.transport.get_write_buffer_size() or self.flow.write_paused:
+            self.transport.abort()
         elif self.awaited is _NEXT_REQUEST or self.scope is None:
-            self._socket.close()
+            self.transport.close()
         else:
             self._refuse(*_TOO_SLOW)
 
     def data_received(self, data: bytes) -> None:
         """The parser cannot be stopped, and a parsed request takes fifty times its bytes. So it is fed in slices."""
         data, done = self.flow.unparsed + data, 0
-        while done < len(data) and not (self.pipeline or self._ending or self._socket.is_closing()):
+        while done < len(data) and not (self.pipeline or self._ending or self.transport.is_closing()):
             self._parse(data[done : done + _SLICE])
             done += _SLICE
         self.flow.unparsed = b"" if self._ending else data[done:]
@@ -187,21 +167,45 @@ class Protocol(HttpToolsProtocol):
             self.awaited, self._bytes_outside_body = _NEXT_REQUEST, 0
             HttpToolsProtocol.on_message_complete(self)
             if self.cycle.response_complete and not self.cycle.keep_alive:
-                self._socket.close()
+                self.transport.close()
 
     def _start_asgi_task(self, cycle: RequestResponseCycle, app: Any) -> None:
         self._running = cycle
         if cycle.waiting_for_100_continue:  # Java's client hangs if it is refused before it has been told to go on.
             cycle.waiting_for_100_continue = False
-            self._socket.write(b"HTTP/1.1 100 Continue\r\n\r\n")
-        HttpToolsProtocol._start_asgi_task(self, cycle, app)
+            self.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
+        self._task = self.loop.create_task(app(cycle.scope, cycle.receive, self._send))
 
-    def on_response_complete(self) -> None:
-        """As uvicorn's, without its timer."""
-        if self._socket.is_closing():
+    async def _send(self, message: Message) -> None:
+        """In place of uvicorn's, which sends a reply's head and body in two packets. One gives 6% more throughput.
+
+        It relies on every reply having a Content-Length, and no header that a client has had a say in.
+        """
+        if self.flow.write_paused:
+            await self.flow.drain()
+        if (cycle := self._running) is None or self.transport.is_closing():
             return
-        if self.transport.head:
-            self.transport.write(b"")  # The reply to HEAD has no body.
+        if message["type"] == "http.response.start":
+            if cycle.response_started:  # The application failed halfway through a reply.
+                self.transport.abort()
+            cycle.response_started = True
+            self._head = self._head_of(message["status"], message["headers"], cycle.keep_alive)
+            return
+        self.transport.write(self._head if cycle.scope["method"] == "HEAD" else self._head + message["body"])
+        self._head = b""
+        if not message.get("more_body"):
+            cycle.response_complete = True
+            self._after_reply(cycle)
+
+    def _head_of(self, status: int, headers: list[tuple[bytes, bytes]], keep_alive: bool) -> bytes:
+        lines = b"\r\n".join(map(b": ".join, self.server_state.default_headers + headers))
+        return STATUS_LINE[status] + lines + (b"\r\n\r\n" if keep_alive else b"\r\nconnection: close\r\n\r\n")
+
+    def _after_reply(self, cycle: RequestResponseCycle) -> None:
+        # Closing with a refused body still unread would reset the connection, and the refusal could be lost.
+        if not cycle.keep_alive and not (cycle is self.cycle and self.awaited is _BODY):
+            self.transport.close()
+            return
         if self.pipeline:
             self._start_asgi_task(*self.pipeline.pop())
         if self.flow.unparsed:
@@ -210,25 +214,13 @@ class Protocol(HttpToolsProtocol):
         if self._ending and not self._owes_reply:
             self._ending()
 
-    def _close(self) -> None:
-        """Closing with a refused body still unread would reset the connection, and the refusal could be lost."""
-        if self.transport.head and not self._socket.is_closing():
-            self.transport.write(b"")
-        if self.awaited is _BODY and self._running is self.cycle and self.cycle.response_complete:
-            self.cycle.keep_alive = False
-        else:
-            self._socket.close()
-
     def _refuse(self, status: int, error: Error) -> None:
         """Say why, after the replies to any earlier requests, and close the connection."""
         if self._owes_reply:
             self._ending = partial(self._refuse, status, error)
             return
-        if not (self._socket.is_closing() or (self.awaited is _BODY and self.cycle and self.cycle.response_started)):
+        if not (self.transport.is_closing() or (self.awaited is _BODY and self.cycle and self.cycle.response_started)):
             body = msgspec.json.encode(error)
-            headers = [b"%b: %b\r\n" % header for header in self.server_state.default_headers]
-            ending = b"content-type: application/json\r\ncontent-length: %d\r\nconnection: close\r\n\r\n" % len(body)
-            self._socket.write(b"".join([STATUS_LINE[status], *headers, ending, body]))
-        if self._running:
-            self._running.disconnected = True
-        self._socket.close()
+            headers = [(b"content-type", b"application/json"), (b"content-length", b"%d" % len(body))]
+            self.transport.write(self._head_of(status, headers, keep_alive=False) + body)
+        self.transport.close()

@@ -113,17 +113,18 @@ class _Connection(Connection):
             with ExitStack() as on_failure:
                 descriptor = os.open(self._files.lock, os.O_CREAT | os.O_RDWR, 0o600)
                 self._lock_file = on_failure.enter_context(os.fdopen(descriptor))
-                with self._write_lock():
-                    if database.open_connections:
-                        self._files.check_in_place()
-                    else:
-                        self._files.check_before_opening()
-                    self._sqlite = on_failure.enter_context(closing(self._open()))
-                    for pragma in (*_PRAGMAS, "schema_version"):  # The last is a read, which opens the log.
-                        self._run(f"PRAGMA {pragma}")
-                    if not database.open_connections:
-                        self._files.note_opened()
-                    database.open_connections.add(id(self))
+                fcntl.flock(self._lock_file, fcntl.LOCK_EX)
+                if database.open_connections:
+                    self._files.check_in_place()
+                else:
+                    self._files.check_before_opening()
+                self._sqlite = on_failure.enter_context(closing(self._open()))
+                for pragma in (*_PRAGMAS, "schema_version"):  # The last is a read, which opens the log.
+                    self._run(f"PRAGMA {pragma}")
+                if not database.open_connections:
+                    self._files.note_opened()
+                database.open_connections.add(id(self))
+                fcntl.flock(self._lock_file, fcntl.LOCK_UN)
                 on_failure.pop_all()
         except (sqlite3.Error, OSError) as error:
             raise Unavailable(f"The ledger {self._files.database} cannot be opened: {error}.") from None
@@ -133,22 +134,17 @@ class _Connection(Connection):
         return sqlite3.connect(uri, uri=True, timeout=30, isolation_level=None, cached_statements=96)
 
     @contextmanager
-    def _write_lock(self) -> Iterator[None]:
-        """SQLite's own lock makes a waiting writer sleep and retry, and so starve. This one wakes it at once."""
+    def _writing(self) -> Iterator[None]:
+        # SQLite's own lock makes a waiting writer sleep and retry, and so starve. This one wakes it at once.
         fcntl.flock(self._lock_file, fcntl.LOCK_EX)
         try:
-            yield
-        finally:
-            fcntl.flock(self._lock_file, fcntl.LOCK_UN)
-
-    @contextmanager
-    def _writing(self) -> Iterator[None]:
-        with self._write_lock():
             if self._displaced:
                 self._check_files(has_lock=True)
             yield
             # After the commit and before its reply, so that no decision is acknowledged that went to a lost file.
             self._check_files(has_lock=True)
+        finally:
+            fcntl.flock(self._lock_file, fcntl.LOCK_UN)
         self._maintain_if_due()
 
     @contextmanager
@@ -177,6 +173,7 @@ class _Connection(Connection):
         try:
             cursor = self._sqlite.execute(sql, arguments)
             self._pages += writes + max(cursor.rowcount, 0)
+            self._last_row = cursor.lastrowid or 0
             return cursor.fetchall()
         except sqlite3.Error as error:
             if getattr(error, "sqlite_errorcode", 0) & 0xFF in _OUTAGES:
@@ -208,8 +205,12 @@ class _Connection(Connection):
     def add_payments(self, target: str, rows: Sequence[Row]) -> set[str]:
         # No constraint keeps ids unique, so the lookup and the insert must be in one transaction.
         with self.transaction():
-            repeated = {row[0] for row in self.find_payments("seq", [row[0] for row in rows])}
-            self.insert(target, [row for row in rows if row[0] not in repeated] if repeated else rows)
+            ids = [row[0] for row in rows]
+            if repeated := {row[0] for row in self.find_payments("seq", ids)}:
+                self.insert(target, [row for row in rows if row[0] not in repeated])
+            elif rows:
+                self.insert(target, rows)
+                self._ids.note_added(ids, self._last_row)
         return repeated
 
     def delete_payments(self, seqs: Sequence[int]) -> None:

@@ -5,6 +5,7 @@ log it finds beside a database, even one that was written for another.
 """
 
 import os
+import time
 from contextlib import suppress
 from pathlib import Path
 
@@ -13,19 +14,19 @@ from fraudgate.errors import LedgerError, Unavailable
 _BLANK = "{} was emptied while in use, and its decisions are lost. Stop the service, and restore a backup."
 
 
-def _inode(path: Path) -> int:
-    """0 if there is no such file."""
+def _status(path: Path | str) -> os.stat_result | None:
     try:
-        return path.stat().st_ino
+        return os.stat(path)  # noqa: PTH116 - This runs for every commit, and making a Path would double its cost.
     except OSError:
-        return 0
+        return None
+
+
+def _inode(path: Path) -> int:
+    return found.st_ino if (found := _status(path)) else 0
 
 
 def _has_content(path: Path) -> bool:
-    try:
-        return path.stat().st_size > 0
-    except OSError:
-        return False
+    return bool((found := _status(path)) and found.st_size)
 
 
 def _is_blank(log: Path | str) -> bool:
@@ -46,7 +47,7 @@ class LedgerFiles:
         # SQLite keeps these beside the file that a symbolic link leads to.
         self.log, self.log_index = (Path(f"{self.database.resolve()}{suffix}") for suffix in ("-wal", "-shm"))
         self._in_use: list[tuple[str, int]] = []
-        self._noted = ""
+        self._noted, self._folder, self._folder_time = "", str(self.log.parent), 0
         self.size = 0
         """The database's, when a connection last found it sound."""
 
@@ -104,16 +105,18 @@ class LedgerFiles:
 
     def check_in_place(self) -> int:
         """Raise Unavailable unless each name still leads to the file that is open. Returns the database's size."""
-        for name, inode in self._in_use:
-            try:
-                found = os.stat(name)  # noqa: PTH116 - This runs for every commit, and a Path would double its cost.
-            except OSError:
-                found = None
-            if found is None or found.st_ino != inode:
+        # Asking for the log's status makes Linux flush its times at every commit, which adds a third to the commit.
+        # So it is asked for only if the folder has changed, or so lately that another change might not show.
+        folder = _status(self._folder)
+        is_unchanged = folder is not None and folder.st_mtime_ns == self._folder_time
+        for name, inode in self._in_use[-1:] if is_unchanged else self._in_use:
+            if (found := _status(name)) is None or found.st_ino != inode:
                 raise Unavailable(
                     f"{name} has been removed, moved or replaced, so a decision written to it would be lost. "
                     "Move it back, or stop the service and restore a backup."
                 )
+        if folder and not is_unchanged and time.time() > folder.st_mtime + (0.1 if folder.st_mtime % 1 else 2):
+            self._folder_time = folder.st_mtime_ns
         if _is_blank(self._in_use[0][0]):
             raise Unavailable(_BLANK.format(self.log))
         return found.st_size if found else 0

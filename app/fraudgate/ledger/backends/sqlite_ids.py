@@ -9,7 +9,7 @@ snapshot as it, and they only give candidates: the row itself says whether the i
 import mmap
 import time
 from array import array
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from zlib import crc32
 
@@ -48,11 +48,12 @@ class _Tail:
         self._hashes, self._seqs = array("I"), array("q")
         self._marks = mmap.mmap(-1, _LAST_MARK + 1, mmap.MAP_PRIVATE)
 
-    def add(self, seqs: dict[str, int]) -> None:
-        hashes = array("I", list(map(crc32, map(str.encode, seqs))))
-        self._hashes += hashes
-        self._seqs.fromlist(list(seqs.values()))
-        np.frombuffer(self._marks, np.uint8)[np.asarray(hashes) & _LAST_MARK] = 1
+    def add(self, ids: Iterable[str], seqs: Iterable[int]) -> None:
+        hashes, marks = list(map(crc32, map(str.encode, ids))), self._marks
+        self._hashes.fromlist(hashes)
+        self._seqs.extend(seqs)
+        for each in hashes:
+            marks[each & _LAST_MARK] = 1
 
     def find(self, hashes: list[int]) -> list[int]:
         marks = self._marks
@@ -114,9 +115,15 @@ class IdIndex:
             if self._seen:
                 self._tail.keep(through, self._seen)
         if added := msgspec.json.decode(tail):
-            self._tail.add(added)
+            self._tail.add(added, added.values())
             self._seen = max(added.values())
         return msgspec.json.decode(indexed) if len(added) < _ROWS_PER_READ else None
+
+    def note_added(self, ids: Sequence[str], last: int) -> None:
+        """Save reading back this connection's own payments, if it has read all that came before them."""
+        if last - len(ids) == self._seen:
+            self._tail.add(ids, range(self._seen + 1, last + 1))
+            self._seen = last
 
     def _catch_up(self) -> None:
         while self._read([]) is None:
