@@ -1,0 +1,1 @@
+../tests/ledger_sql.py
