@@ -77,7 +77,7 @@ def create_api(service: Service, roles: Roles) -> FastAPI:
 
     @api.post("/feedback", openapi_extra=documented("Labelled", 404, 413, 422, 503, body="Labels"))
     async def feedback(request: Request) -> Response:
-        """One label or a list. The latest report wins. If an id is unknown, no label is recorded."""
+        """One label or a list. The latest label wins. If an id is unknown, no label is recorded."""
         ledger, schema = service.ledger, service.gate.scorer.schema
         async with large_bodies.holding(request, bodies.LARGEST_FEEDBACK) as body:
             if len(body) <= _SHORT_BODY and not (submission := read_labels(body, schema)).listed:
@@ -108,14 +108,14 @@ def create_api(service: Service, roles: Roles) -> FastAPI:
     @api.get(roles.open("/readyz", to="anyone"), openapi_extra=documented("Health", 503))
     async def readyz() -> Response:
         """Passes while a payment would be decided and recorded."""
-        if cause := service.unreadiness:
+        if cause := service.why_unready:
             return json_reply(Error("unready", cause), 503, {"retry-after": "1"})
         return json_reply(Health("ready"))
 
     @api.get(roles.open("/metrics", to="anyone"), openapi_extra=documented(None))
     async def metrics() -> Response:
         """For Prometheus, summed over all workers."""
-        gauges = in_force(service.gate.scorer, ready=service.unreadiness is None)
+        gauges = in_force(service.gate.scorer, ready=service.why_unready is None)
         return Response(service.metrics.exposition(gauges), media_type=CONTENT_TYPE_LATEST)
 
     add_admin_routes(api, service)

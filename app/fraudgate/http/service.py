@@ -59,7 +59,7 @@ class Service:
         return _ledger_of(self.gate)
 
     @property
-    def unreadiness(self) -> str | None:
+    def why_unready(self) -> str | None:
         if self._is_draining():
             return "The service is shutting down."
         if self._ledger_is_down or self.scoring.state is State.OVERDUE:

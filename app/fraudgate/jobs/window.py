@@ -38,7 +38,7 @@ class Window:
 def settled(ledger: Ledger, *, through: int, now: float, since: float = -np.inf, span: float = np.inf) -> pl.DataFrame:
     """The seq, time and label of payments after `since`, over the last `span` seconds that are settled.
 
-    Settled means older than every approval that awaits its label. Later declines and reports have labels too,
+    Settled means older than every approval that awaits its label. Later declines and chargebacks have labels too,
     but without the approvals around them they would show a world made of fraud.
     """
     kept = [pl.DataFrame(schema={"seq": pl.Int64, "time": pl.Float64, "label": pl.Float64})]

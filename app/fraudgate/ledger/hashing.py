@@ -1,4 +1,4 @@
-"""Keyed hashes: of card numbers, which must not be stored, and of requests, to know a retry."""
+"""Keyed hashes: of card numbers, which must not be stored, and of requests, to recognise a retry."""
 
 import hashlib
 from collections.abc import Callable, Sequence

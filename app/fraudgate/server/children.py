@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import Any
 
-PULSE_SECONDS = 0.5
+HEARTBEAT_SECONDS = 0.5
 STUCK_SECONDS = 10
 STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
 _LENGTH_BYTES = 8
@@ -27,28 +27,28 @@ def _framed(message: object) -> bytes:
 class Parent:
     """A child's link to the supervisor."""
 
-    def __init__(self, link: socket.socket, pulse: mmap.mmap) -> None:
-        self._link, self._pulse = link, pulse
+    def __init__(self, link: socket.socket, heartbeat: mmap.mmap) -> None:
+        self._link, self._heartbeat = link, heartbeat
 
-    def pulse(self) -> None:
-        """Call this every PULSE_SECONDS, or be taken for stuck."""
-        self._pulse[0] = 1
+    def heartbeat(self) -> None:
+        """Call this every HEARTBEAT_SECONDS, or be taken for stuck."""
+        self._heartbeat[0] = 1
 
     def confirm(self) -> None:
         """Say that the latest message has been acted on."""
-        self._pulse[1] = 0
+        self._heartbeat[1] = 0
 
-    def pulse_from_a_thread(self) -> None:
+    def heartbeat_from_a_thread(self) -> None:
         """For a child whose work takes any length of time. It is then found stuck only if it is paused."""
 
         def for_ever() -> None:
             while True:
-                self.pulse()
-                time.sleep(PULSE_SECONDS)
+                self.heartbeat()
+                time.sleep(HEARTBEAT_SECONDS)
 
-        threading.Thread(target=for_ever, name="pulse", daemon=True).start()
+        threading.Thread(target=for_ever, name="heartbeat", daemon=True).start()
 
-    def has_news(self, within_seconds: float) -> bool:
+    def has_message(self, within_seconds: float) -> bool:
         """Whether the supervisor has sent a message, or is gone."""
         poll = select.poll()
         poll.register(self._link, select.POLLIN)
@@ -66,7 +66,7 @@ class Parent:
             content += part
         return content
 
-    def leave_word(self, text: str) -> None:
+    def send_result(self, text: str) -> None:
         """For the supervisor to read once this process has ended."""
         self._link.sendall(text.encode()[:4096])
 
@@ -75,7 +75,7 @@ class Child:
     def __init__(self, job: Callable[[Parent], int], siblings: Iterable["Child"]) -> None:
         """Fork, and run `job`, which returns the exit code."""
         self.link, theirs = socket.socketpair()
-        self._pulse, self._silent_seconds = mmap.mmap(-1, 2), 0.0
+        self._heartbeat, self._silent_seconds = mmap.mmap(-1, 2), 0.0
         self._unsent = memoryview(b"")
         self._next: object | None = None
 
@@ -86,7 +86,7 @@ class Child:
             # Only the supervisor may hold these, or its death would go unnoticed.
             for child in (self, *siblings):
                 child.link.close()
-            os._exit(job(Parent(theirs, self._pulse)))  # Not waiting for a thread that a hung ledger has stuck.
+            os._exit(job(Parent(theirs, self._heartbeat)))  # Not waiting for a thread that a hung ledger has stuck.
 
         with theirs:
             self.process = multiprocessing.get_context("fork").Process(target=run)
@@ -95,18 +95,18 @@ class Child:
         self.started = time.monotonic()
 
     def is_stuck(self) -> bool:
-        """Ask every PULSE_SECONDS. The calls are counted, so a pause of the whole service is held against no one."""
-        self._silent_seconds = 0.0 if self._pulse[0] else self._silent_seconds + PULSE_SECONDS
-        self._pulse[0] = 0
+        """Ask every HEARTBEAT_SECONDS. The calls are counted, so a pause of the whole service is held against no one."""
+        self._silent_seconds = 0.0 if self._heartbeat[0] else self._silent_seconds + HEARTBEAT_SECONDS
+        self._heartbeat[0] = 0
         return self._silent_seconds >= STUCK_SECONDS and self.process.is_alive()
 
     def send(self, message: object) -> None:
         """It replaces any message that has not begun to go. `flush` does the sending."""
-        self._next, self._pulse[1] = message, 1
+        self._next, self._heartbeat[1] = message, 1
 
     @property
     def is_behind(self) -> bool:
-        return bool(self._pulse[1]) and self.process.is_alive()
+        return bool(self._heartbeat[1]) and self.process.is_alive()
 
     def flush(self) -> bool:
         """Send what the link takes at once, and return whether more is left."""
@@ -122,11 +122,11 @@ class Child:
         self._unsent = memoryview(b"")
         return False
 
-    def last_word(self) -> str:
+    def read_result(self) -> str:
         with suppress(OSError):
             return self.link.recv(4096).decode(errors="replace")
         return ""
 
-    def dismiss(self) -> None:
+    def kill(self) -> None:
         self.process.kill()
         self.link.close()

@@ -55,7 +55,7 @@ class Counter:
         self.step = 1
 
     def allocate(self, start: int) -> int:
-        """Take this family's cells from `start` on, and return the next free one."""
+        """Reserve this family's cells from `start` on, and return the next free one."""
         self._starts = {value: start + self.step * at for at, value in enumerate(self._values)}
         return start + self.step * len(self._values)
 
@@ -126,7 +126,7 @@ class Metrics:
         )
         self.stages = Histogram(
             "fraudgate_stage_duration_seconds",
-            "Of each stage, per group of requests.",
+            "Of each stage, per batch of requests.",
             SECONDS,
             "stage",
             STAGES,

@@ -19,7 +19,7 @@ from fraudgate.http.access import is_loopback
 from fraudgate.ledger import Ledger
 from fraudgate.monitoring import Figures
 from fraudgate.server import worker
-from fraudgate.server.children import PULSE_SECONDS, STOP_SIGNALS, STUCK_SECONDS, Child, Parent
+from fraudgate.server.children import HEARTBEAT_SECONDS, STOP_SIGNALS, STUCK_SECONDS, Child, Parent
 from fraudgate.server.listener import allow_enough_files
 from fraudgate.server.metrics import Metrics
 from fraudgate.server.setup import Setup
@@ -118,19 +118,19 @@ class Supervisor:
         logs.info(event, message, model=model, model_version=bundle.version, costs=costs, workers=self._count, **facts)
 
     def _supervise(self) -> None:
-        self._dismiss_monitor()
-        pulse_due = 0.0
+        self._stop_monitor()
+        heartbeat_due = 0.0
         while True:
-            if time.monotonic() >= pulse_due:
-                pulse_due = time.monotonic() + PULSE_SECONDS
-                self._kill_the_stuck()
+            if time.monotonic() >= heartbeat_due:
+                heartbeat_due = time.monotonic() + HEARTBEAT_SECONDS
+                self._kill_stuck_children()
                 self._follow_pointer()
             if not self._announce_by:
                 self._finish_reload()
             self._announce_reload()
             self._keep_workers()
             self._keep_monitor()
-            received = self._wait(0.01 if self._announce_by else pulse_due - time.monotonic())
+            received = self._wait(0.01 if self._announce_by else heartbeat_due - time.monotonic())
             if any(number in received for number in STOP_SIGNALS):
                 return
             if signal.SIGHUP in received:
@@ -152,7 +152,7 @@ class Supervisor:
             ready = [key.fileobj for key, _ in selector.select(max(seconds, 0))]
         return self._signals.recv(64) if self._signals in ready else b""
 
-    def _kill_the_stuck(self) -> None:
+    def _kill_stuck_children(self) -> None:
         for child in self._children:
             if child.is_stuck():
                 message = f"Process {child.process.pid} has not run for {STUCK_SECONDS} seconds, and is being killed."
@@ -170,7 +170,7 @@ class Supervisor:
     def _begin_reload(self, pointed_at: Path | None) -> None:
         """With `pointed_at`, only the model store's pointer has moved."""
         if self._reload:
-            self._reload.child.dismiss()
+            self._reload.child.kill()
             self._reload = None
         serving = self._setup
         try:
@@ -189,32 +189,32 @@ class Supervisor:
 
     def _try_out(self, setup: Setup, create: bool, supervisor: Parent) -> int:
         self._listener.close()
-        supervisor.pulse_from_a_thread()
+        supervisor.heartbeat_from_a_thread()
         try:
             setup.open(create=create)
         except (FraudgateError, OSError) as error:
-            supervisor.leave_word(str(error))
+            supervisor.send_result(str(error))
             return os.EX_TEMPFAIL if isinstance(error, Unavailable | OSError) else os.EX_CONFIG
         except Exception as error:
             logs.failure("reload_failed", "The new setup could not be opened.", error)
             return os.EX_CONFIG
-        supervisor.leave_word("opened")
+        supervisor.send_result("opened")
         return os.EX_OK
 
     def _finish_reload(self) -> None:
         if not self._reload or self._reload.child.process.is_alive():
             return
         (setup, child, follows_pointer), self._reload = self._reload, None
-        word, code = child.last_word(), child.process.exitcode
-        child.dismiss()
-        if (word, code) != ("opened", os.EX_OK):
+        result, code = child.read_result(), child.process.exitcode
+        child.kill()
+        if (result, code) != ("opened", os.EX_OK):
             kind = FraudgateError if code == os.EX_CONFIG else Unavailable
-            self._reject(kind(word or "Its check did not finish."), setup.folder if follows_pointer else None)
+            self._reject(kind(result or "Its check did not finish."), setup.folder if follows_pointer else None)
             return
         if not setup.settings.has_ledger_of(self._setup.settings):
             logs.warning("ledger_changed", "FRAUDGATE_LEDGER has changed. The new one knows none of the old one's ids.")
         self._setup = setup
-        self._dismiss_monitor()
+        self._stop_monitor()
         for each in self._workers.values():
             each.send(setup)
         self._announce_by = time.monotonic() + _SWAP_SECONDS
@@ -244,23 +244,23 @@ class Supervisor:
                     continue
                 logs.warning("worker_died", "A worker died, and is being replaced.", exit_code=current.process.exitcode)
                 self._metrics.restarts.add()
-                current.dismiss()
+                current.kill()
             self._workers[row] = self._fork(partial(self._be_worker, row))
 
     def _keep_monitor(self) -> None:
-        multiprocessing.active_children()  # Reaps those that were dismissed.
+        multiprocessing.active_children()  # Reaps those that were killed.
         if self._monitor and not self._monitor.process.is_alive():
             logs.warning("monitor_died", "The monitor died, and is being replaced.")
-            self._dismiss_monitor()
+            self._stop_monitor()
             self._monitor_due = time.monotonic() + self._setup.settings.monitor_seconds
         if not self._monitor and time.monotonic() >= self._monitor_due and _is_monitored(self._setup.settings):
             with suppress(OSError):  # Being short of memory for a monitor is no reason to stop serving.
                 self._monitor = self._fork(self._be_monitor)
 
-    def _dismiss_monitor(self) -> None:
+    def _stop_monitor(self) -> None:
         """It keeps nothing, so it is killed and never waited for. Without a shadow, the next one is in no hurry."""
         if self._monitor:
-            self._monitor.dismiss()
+            self._monitor.kill()
             self._monitor = None
         self._metrics.shared_figures.post(Figures())
         settings = self._setup.settings
@@ -281,18 +281,18 @@ class Supervisor:
     def _be_monitor(self, supervisor: Parent) -> int:
         os.nice(_MONITOR_NICENESS)
         self._listener.close()
-        supervisor.pulse_from_a_thread()
+        supervisor.heartbeat_from_a_thread()
         from fraudgate.monitoring.monitor import Monitor  # Start-up does not wait for this.
 
         monitor = Monitor(self._setup.settings, self._setup.bundle, self._metrics.shared_figures)
-        while not supervisor.has_news(monitor.tick()):
+        while not supervisor.has_message(monitor.tick()):
             pass
         return 0
 
     def _stop(self) -> None:
-        self._dismiss_monitor()
+        self._stop_monitor()
         if self._reload:
-            self._reload.child.dismiss()
+            self._reload.child.kill()
         logs.info("stopping", "Finishing the requests that were accepted.")
         for each in self._workers.values():
             each.process.terminate()
@@ -305,7 +305,7 @@ class Supervisor:
         if not self._setup.settings.ledger_is_off:
             closing = self._fork(self._close_ledger)
             closing.process.join(2)
-            closing.dismiss()
+            closing.kill()
         logs.info("stopped", "Stopped.")
 
     def _close_ledger(self, _: Parent) -> int:

@@ -17,7 +17,7 @@ from fraudgate import logs
 from fraudgate.gate import Gate
 from fraudgate.http.app import App
 from fraudgate.http.service import Service
-from fraudgate.server.children import PULSE_SECONDS, Parent
+from fraudgate.server.children import HEARTBEAT_SECONDS, Parent
 from fraudgate.server.listener import Listener
 from fraudgate.server.metrics import Metrics
 from fraudgate.server.protocol import Protocol
@@ -59,9 +59,9 @@ def run(setup: Setup, bound: socket.socket, metrics: Metrics, supervisor: Parent
 async def _serve(setup: Setup, bound: socket.socket, metrics: Metrics, supervisor: Parent) -> None:
     loop = asyncio.get_running_loop()
 
-    def pulse() -> None:
-        supervisor.pulse()
-        loop.call_later(PULSE_SECONDS / 2, pulse)
+    def heartbeat() -> None:
+        supervisor.heartbeat()
+        loop.call_later(HEARTBEAT_SECONDS / 2, heartbeat)
 
     def configure(latest: Setup, tls: ssl.SSLContext | None) -> None:
         server.config.timeout_lame_duck, server.listener.tls = latest.settings.drain_seconds, tls
@@ -76,7 +76,7 @@ async def _serve(setup: Setup, bound: socket.socket, metrics: Metrics, superviso
         try:
             while True:
                 latest, pause = supervisor.receive(), 0
-                while not supervisor.has_news(pause):
+                while not supervisor.has_message(pause):
                     try:
                         kept = service.gate.ledger if latest.settings.has_ledger_of(service.settings) else None
                         loop.call_soon_threadsafe(use, latest, latest.open(kept), _tls_of(latest))
@@ -88,8 +88,8 @@ async def _serve(setup: Setup, bound: socket.socket, metrics: Metrics, superviso
             # The supervisor is gone. An orphan would hold the port, and could never be reloaded.
             server.config.timeout_lame_duck, server.should_exit = 0, True
 
-    pulse()
-    with ThreadPoolExecutor(1) as opening:  # The pulse must go on while this waits for the ledger.
+    heartbeat()
+    with ThreadPoolExecutor(1) as opening:  # The heartbeat must go on while this waits for the ledger.
         gate = await loop.run_in_executor(opening, setup.open)
     service = Service(setup.settings, gate, metrics, lambda: server.should_exit)
     server: _Server = _Server(service, bound)

@@ -70,7 +70,7 @@ def add_admin_routes(api: FastAPI, service: Service) -> None:
         scorer = service.gate.scorer
         return json_reply(
             Now(
-                unready=service.unreadiness,
+                unready=service.why_unready,
                 traffic=meter.read(),
                 model=scorer.model.name,
                 model_version=scorer.bundle.version,

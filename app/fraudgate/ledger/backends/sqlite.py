@@ -102,7 +102,7 @@ def _check_library() -> None:
 
 class _Connection(Connection):
     _rows_per_insert = 48
-    """Each length is a statement of its own in the cache, and long ones take megabytes."""
+    """Each number of rows makes another prepared statement, and long ones take megabytes of the cache."""
 
     def __init__(self, database: SQLite) -> None:
         self._database, self._files = database, database.files
@@ -260,8 +260,8 @@ class _Connection(Connection):
                         own._checkpoint()
 
     def _checkpoint(self) -> None:
-        # The bulk is copied beside the writers. They wait only for what they added meanwhile, and then find
-        # the log wholly copied, and start it again from the top.
+        # Most of the log is copied while writers carry on. They wait only for the last part, after which the
+        # whole log has been copied, and SQLite can start it again from the top.
         with closing(_Connection(self._database)) as reader:
             for _ in range(2):
                 # Up to SQLite 3.51.2, a writer that restarts the log just as a checkpoint begins corrupts the
