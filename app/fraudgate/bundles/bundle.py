@@ -18,7 +18,7 @@ from fraudgate.inputs.schema import Schema
 
 MANIFEST = "manifest.json"
 POINTER = "current"
-_MEND = "Copy the bundle again, or make a new one with `fraudgate train`."
+_ADVICE = "Copy the bundle again, or make a new one with `fraudgate train`."
 
 
 def checksum(content: bytes) -> str:
@@ -38,7 +38,7 @@ def locate(path: Path | None) -> Path:
 
 
 def pointed_at(pointer: Path) -> Path | None:
-    """The folder that one of a model store's pointers names, if there is that pointer."""
+    """The folder that a model store's pointer file names, or None if the file does not exist."""
     return pointer.parent / pointer.read_text(encoding="utf-8-sig").strip() if pointer.is_file() else None
 
 
@@ -49,7 +49,7 @@ class Bundle:
     manifest: Manifest
     files: Mapping[str, bytes]
     manifest_json: bytes
-    """As its release wrote it. Writing `manifest` out again could add keys, and so change the digest."""
+    """The original bytes are kept because serialising `manifest` again could add keys and change the digest."""
     origin: str = "the bundle"
 
     @cached_property
@@ -76,10 +76,10 @@ class Bundle:
         files = {}
         for name, expected in manifest.checksums.items():
             if Path(name).name != name or not (folder / name).is_file():
-                raise BundleError(f"{folder / name} is missing. {_MEND}")
+                raise BundleError(f"{folder / name} is missing. {_ADVICE}")
             files[name] = (folder / name).read_bytes()
             if checksum(files[name]) != expected:
-                raise BundleError(f"{folder / name} does not match its checksum. {_MEND}")
+                raise BundleError(f"{folder / name} does not match its checksum. {_ADVICE}")
         return cls(manifest, files, manifest_json, str(folder))
 
     def write(self, folder: Path) -> None:
@@ -98,7 +98,7 @@ def _read_manifest(path: Path) -> tuple[Manifest, bytes]:
             f"{path} cannot be read ({error.strerror}). Name a folder that `fraudgate train` wrote."
         ) from None
     except ValueError as error:
-        raise BundleError(f"{path} is not valid JSON: {error}. {_MEND}") from None
+        raise BundleError(f"{path} is not valid JSON: {error}. {_ADVICE}") from None
     found = document.get("format") if isinstance(document, dict) else None
     if isinstance(found, int) and found > FORMAT:
         raise BundleError(
@@ -107,13 +107,13 @@ def _read_manifest(path: Path) -> tuple[Manifest, bytes]:
     try:
         manifest = Manifest.model_validate(document)
     except ValidationError as error:
-        raise BundleError(f"{path} is damaged: {explain(error)}. {_MEND}") from None
+        raise BundleError(f"{path} is damaged: {explain(error)}. {_ADVICE}") from None
     names = manifest.feature_names
     known = [feature.name for feature in features_of(manifest.input_schema, names)]
     if names != known:
         if manifest.input_schema.entities and (unknown := [name for name in names if name not in known]):
             raise BundleError(f"{path} needs the feature {unknown[0]}, which this release lacks. Upgrade fraudgate.")
-        raise BundleError(f"{path} is damaged: its features do not follow from its schema. {_MEND}")
+        raise BundleError(f"{path} is damaged: its features do not follow from its schema. {_ADVICE}")
     if ANOMALY_MODEL not in manifest.models:
-        raise BundleError(f"{path} is damaged: it lists no {ANOMALY_MODEL} model. {_MEND}")
+        raise BundleError(f"{path} is damaged: it lists no {ANOMALY_MODEL} model. {_ADVICE}")
     return manifest, content

@@ -32,7 +32,7 @@ class Distribution(Document):
 class FeatureReference(Document):
     name: str
     quantiles: list[float]
-    """Of legitimate training rows, at QUANTILE_LEVELS. The median is the feature's typical value."""
+    """The quantiles of legitimate training rows at QUANTILE_LEVELS. The median is the feature's typical value."""
     distribution: Distribution
 
     @property
@@ -41,7 +41,7 @@ class FeatureReference(Document):
 
     @property
     def stand_in(self) -> float:
-        """A model has learnt nothing about a gap that training never had, so it is shown a typical value."""
+        """What replaces a missing value: the median if training never saw this feature missing, and otherwise NaN."""
         return math.nan if self.distribution.shares[-1] else self.typical
 
 
@@ -54,13 +54,13 @@ class ModelEntry(Document):
     """Set if there is a `<name>.reasons.onnx`, whose `contributions` add up to `score - base_score`."""
     base_log_odds: float | None = None
     work: float
-    """Roughly the tree nodes that one row visits, or an equal amount of arithmetic."""
+    """The compute cost of one row, roughly in tree nodes visited or the equivalent arithmetic."""
     metrics: dict[str, float]
-    """On rows that the model was not fitted on."""
+    """Measured on held-out rows."""
     scores: Distribution
-    """Of its probabilities on those rows."""
+    """The distribution of the model's probabilities on the held-out rows."""
     known_log_odds: list[float]
-    """What it must answer for the manifest's `known_inputs`."""
+    """The log-odds that the model must return for the manifest's `known_inputs`."""
 
 
 class Provenance(Document):

@@ -17,7 +17,7 @@ _WORK_PER_CALL = 1_500_000
 
 
 class Graph:
-    """One ONNX session on one thread, which neither spins while idle nor minds a fork."""
+    """A single-threaded ONNX session, so that it uses no CPU while idle and is safe to fork."""
 
     def __init__(self, content: bytes, *, work: float = 0.0) -> None:
         options = onnxruntime.SessionOptions()
@@ -75,7 +75,7 @@ class Model:
         if self._members:
             matrix = np.stack([member.log_odds(matrix) for member in self._members], 1).astype(np.float32)
         answers: Floats = self._graph.run(output, matrix).astype(np.float64)
-        # A product is the quicker test, but a long one wakes BLAS's threads, which then spin.
+        # A dot product finds a NaN faster than a sum, but a long one wakes BLAS's threads, which then busy-wait.
         if not math.isfinite(answers.dot(answers) if len(answers) < 1000 else answers.sum()):
             raise ModelError(f"The {self.name} model gave an answer that is not a number.")
         return answers
@@ -101,15 +101,13 @@ class Model:
             scores = self.raw_scores(matrix)
             raw = scores[:, None] - self._occluded(matrix)
             moved, base_log_odds = scores - self.raw_scores(self._typical), self.log_odds(self._typical)[0]
-        # Calibration only stretches the raw score, so each row's stretch carries its parts over to log-odds.
+        # Calibration only rescales the raw score, so one factor per row converts its contributions to log-odds.
         stretch = (np.log(probabilities / (1 - probabilities)) - base_log_odds) / np.where(moved, moved, 1)
         return np.asarray(raw * np.where((np.abs(moved) > 1e-4) & (stretch > 0), stretch, 1.0)[:, None])
 
     def _occluded(self, matrix: Matrix) -> Floats:
         """Each row's raw score with each feature in turn at its typical value."""
-        width = matrix.shape[1]
-        blocks = (
-            matrix[at : at + _ROWS_OCCLUDED_AT_ONCE, None] for at in range(0, len(matrix), _ROWS_OCCLUDED_AT_ONCE)
-        )
+        width, step = matrix.shape[1], _ROWS_OCCLUDED_AT_ONCE
+        blocks = (matrix[at : at + step, None] for at in range(0, len(matrix), step))
         variants = (np.where(np.eye(width, dtype=np.bool_), self._typical, block) for block in blocks)
         return np.concatenate([self.raw_scores(each.reshape(-1, width)) for each in variants]).reshape(-1, width)

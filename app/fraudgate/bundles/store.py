@@ -80,7 +80,7 @@ class Store:
 
     def propose(self, version: str, fill: Callable[[Path], None]) -> None:
         """Add a challenger, and drop the one that it replaces unless that has served."""
-        with self._moving():
+        with self._locked():
             replaced, folder = self.challenger, self._add(version, fill)
             self._point(CHALLENGER, version)
             served = {name for move in self.moves() for name in (move.before, move.after)}
@@ -88,8 +88,8 @@ class Store:
                 shutil.rmtree(self._folder(replaced.name), ignore_errors=True)
 
     def promote(self, bundle: Bundle, *, over: Path | None, evidence: dict[str, float] | None = None) -> Move:
-        """`over` is the bundle that it was compared with, which must still be the current one."""
-        with self._moving():
+        """`over` is the bundle that `bundle` was compared with, which must still be the current one."""
+        with self._locked():
             if self.current != over:
                 raise Overtaken(f"The current bundle of {self.path} changed during the test, so nothing was promoted.")
             if bundle.version == self._current_version():
@@ -99,7 +99,7 @@ class Store:
 
     def rollback(self, verify: Callable[[Bundle], object] = lambda bundle: None) -> Move:
         """Undo the latest promotion that still stands. `verify` raises if the earlier bundle cannot serve."""
-        with self._moving():
+        with self._locked():
             earlier: list[str | None] = []
             for move in self.moves():
                 earlier = [*earlier, move.before] if move.action == "promote" else earlier[:-1]
@@ -110,7 +110,7 @@ class Store:
 
     @contextmanager
     def learning(self) -> Iterator[None]:
-        """Two learners would each learn the same labels, and overwrite each other's work."""
+        """Hold the learning lock. Two learners would learn the same labels and overwrite each other's results."""
         with (self.path / ".learning").open("a") as lock:
             try:
                 fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -119,7 +119,7 @@ class Store:
             yield
 
     @contextmanager
-    def _moving(self) -> Iterator[None]:
+    def _locked(self) -> Iterator[None]:
         (self.path / _BUNDLES).mkdir(parents=True, exist_ok=True)
         with (self.path / ".lock").open("a") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
@@ -130,7 +130,7 @@ class Store:
     def _move(self, action: Literal["promote", "rollback"], version: str, evidence: dict[str, float] | None) -> Move:
         move = Move(iso(time.time()), action, self._current_version(), version, _user(), evidence)
         log, kept = self.path / _LOG, len(self.moves())
-        # As plain JSON, since a later release may have written keys that `Move` lacks.
+        # Earlier lines are copied as plain JSON, since a later release may have written keys that `Move` lacks.
         earlier = msgspec.json.Decoder().decode_lines(log.read_bytes())[:kept] if kept else []
         with replacing(log) as draft:
             draft.write_bytes(msgspec.json.Encoder().encode_lines([*earlier, move]))
@@ -158,12 +158,12 @@ class Store:
 
 
 def locate_challenger(path: Path) -> Path | None:
-    """The bundle that `path` offers as a rival: itself, or a model store's challenger if it has one."""
+    """The challenger at `path`: the bundle itself or, for a model store, its challenger if it has one."""
     return Store(path).challenger if (path / POINTER).is_file() else path
 
 
 def _is_unused(path: Path) -> bool:
-    """Also true of what a crash leaves of a first promotion."""
+    """Whether the folder is absent, empty, or holds only what a crashed first promotion left behind."""
     if not path.is_dir():
         return not path.exists()
     return all(each.name in (_BUNDLES, _LOG, "lost+found") or each.name.startswith(".") for each in path.iterdir())

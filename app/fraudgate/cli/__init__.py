@@ -41,14 +41,14 @@ def main() -> None:
     stopped_by: list[int] = []
 
     def stop(number: int, _frame: object) -> None:
-        """Unwinding removes a half-written file. `serve` sets its own handlers once it listens."""
+        """Exit by an exception, so that half-written files are removed. `serve` later sets its own handlers."""
         stopped_by.append(number)
         sys.exit(128 + number)
 
     for number in (signal.SIGINT, signal.SIGTERM):
-        if signal.getsignal(number) is not signal.SIG_IGN:  # A script's background job is spared Ctrl-C.
+        if signal.getsignal(number) is not signal.SIG_IGN:  # A script's background job must ignore Ctrl-C.
             signal.signal(number, stop)
-    # By default, collections take a second of training's imports, and come often enough to show in the latency.
+    # At the default threshold, garbage collection adds a second to training's imports and shows in the latency.
     gc.set_threshold(20_000, 10, 10)
     try:
         app()

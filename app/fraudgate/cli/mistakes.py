@@ -18,7 +18,7 @@ _EXTRAS = {
     "cnn": ("keras", "tensorflow", "tf2onnx"),
     "postgres": ("psycopg",),
 }
-_WAYS_OUT = {
+_ADVICE = {
     errno.ENOENT: "Check the name, and the folder that you are in.",
     errno.EACCES: "Change its permissions, or work in a folder that this user may write to.",
     errno.EROFS: "Work in a folder that can be written to.",
@@ -28,16 +28,16 @@ _WAYS_OUT = {
 
 
 def message_for(error: Exception) -> str | None:
-    """None if the fault is ours, and needs its traceback."""
+    """The message to show the user, or None if the error is our bug and needs its traceback."""
     if isinstance(error, FraudgateError):
         return str(error)
     if isinstance(error, OSError):
         place = f"{error.filename}: " if error.filename else ""
-        return f"{place}{error.strerror or error}. {_WAYS_OUT.get(error.errno or 0, '')}".rstrip()
+        return f"{place}{error.strerror or error}. {_ADVICE.get(error.errno or 0, '')}".rstrip()
     if isinstance(error, ModuleNotFoundError):
         for extra, modules in _EXTRAS.items():
             if (error.name or "").partition(".")[0] in modules:
-                # To this interpreter's pip, the name means what is installed, whether from a clone, a wheel or git.
+                # This interpreter's pip resolves the name to the installed copy, be it a clone, a wheel or git.
                 command = shlex.join([sys.executable, "-m", "pip", "install", f"fraudgate[{extra}]"])
                 return f"This needs the [{extra}] extra. Add it with: {command}"
     return None
@@ -45,7 +45,7 @@ def message_for(error: Exception) -> str | None:
 
 @contextmanager
 def reading_for(bundle: "Bundle", data: Path) -> Iterator[None]:
-    """Without --model, a user's own file meets the shipped bundle, and the missing columns are not the cause."""
+    """If a user's own file fails against the shipped bundle, blame the forgotten --model and not the columns."""
     try:
         yield
     except DataError:

@@ -26,7 +26,7 @@ _LONGEST_DAYS = 36_500
 
 
 def check_writable(folder: Path) -> None:
-    """Before the work, which may take an hour. A folder that is not there yet is made in the nearest that is."""
+    """Fail now, and not after an hour's work. For a new folder, its nearest existing parent is checked."""
     from tempfile import TemporaryFile
 
     nearest = next(each for each in (folder, *folder.absolute().parents) if each.exists())
@@ -72,7 +72,7 @@ def read_instant(option: str, text: str) -> float:
 
 
 class Progress:
-    """A live line on a terminal. In a log, each step on a line, and a count every ten seconds."""
+    """Shows a live line on a terminal. In a log, it prints each step, and a count every ten seconds."""
 
     def __init__(self, unit: str) -> None:
         from rich import progress

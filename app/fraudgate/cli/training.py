@@ -119,12 +119,7 @@ def simulate(
     check_writable(out.parent)
     with working("Simulating"):
         payments = simulation.simulate(
-            days=days,
-            cards=cards,
-            merchants=merchants,
-            start=start,
-            new_pattern_day=new_pattern_day,
-            seed=seed,
+            days=days, cards=cards, merchants=merchants, start=start, new_pattern_day=new_pattern_day, seed=seed
         )
         simulation.write(payments, out, schema)
     typer.echo(f"Wrote {payments.height:,} payments, {payments['is_fraud'].sum():,} of them frauds, to {out}.")

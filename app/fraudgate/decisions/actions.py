@@ -21,9 +21,9 @@ class Prices(NamedTuple):
 class Action(NamedTuple):
     name: Decision
     code: int
-    """The ledger stores this, so it never changes and is never used again."""
+    """The ledger stores this code, so it must never be changed or given to another action."""
     costs: Callable[[Prices], tuple[Floats | float, Floats | float] | None]
-    """If the payment is legitimate, and if it is a fraud. None means that the action is turned off."""
+    """Returns the cost for a legitimate payment and for a fraud, or None if the action is turned off."""
 
 
 APPROVE, REVIEW, DECLINE = 0, 1, 2
@@ -32,10 +32,10 @@ ACTIONS = (
     Action("review", REVIEW, lambda prices: None if prices.review is None else (prices.review, prices.review)),
     Action("decline", DECLINE, lambda prices: (prices.wrong_decline, 0.0)),
 )
-"""From the mildest to the strictest, whatever their codes."""
+"""Ordered from the mildest to the strictest, whatever their codes."""
 NAMES = {action.code: action.name for action in ACTIONS}
 
 
 def strictness(codes: Ints) -> Ints:
-    """Each action's place in ACTIONS."""
+    """Each action's index in ACTIONS, so that a higher number is stricter."""
     return np.select([codes == action.code for action in ACTIONS], range(len(ACTIONS)))

@@ -79,7 +79,7 @@ class Costs:
 
     @cached_property
     def _flat_thresholds(self) -> tuple[Floats, Floats]:
-        """For a few rows, working them out again would take as long as the model."""
+        """Cached, because for a small batch computing the thresholds would take as long as running the model."""
         found = self._thresholds(np.zeros(_FEW))
         for column in found:
             column.flags.writeable = False

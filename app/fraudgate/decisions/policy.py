@@ -1,4 +1,4 @@
-"""The one place where payments are decided: in the service, files, trials, what-if, the shadow and reports."""
+"""Every decision is made here: in the service, file scoring, console trials, what-if, the shadow and reports."""
 
 from dataclasses import dataclass
 from typing import NamedTuple

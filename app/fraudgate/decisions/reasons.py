@@ -30,7 +30,7 @@ def _span(seconds: float) -> str:
 
 
 class _Wording:
-    """The codes and sentences of one subject."""
+    """The reason codes and sentences of one subject, which is the input that one or more features describe."""
 
     def __init__(self, feature: Feature) -> None:
         self.subject = feature.subject
@@ -40,7 +40,7 @@ class _Wording:
         raise NotImplementedError
 
     def word(self, value: Value) -> tuple[str, Value, str]:
-        """The code's ending, the value to show and the sentence."""
+        """The reason code's suffix, the value to show and the sentence."""
         raise NotImplementedError
 
 
@@ -62,7 +62,7 @@ class _NumberWording(_Wording):
             "MISSING": f"{self.subject} is missing",
         }
 
-    def _place(self, value: float) -> tuple[str, str]:
+    def _compare(self, value: float) -> tuple[str, str]:
         if passed := bisect_left(self._highs, value):
             return "HIGH", self._high_texts[passed - 1]
         if (passed := bisect_right(self._lows, value)) < len(self._lows):
@@ -72,8 +72,8 @@ class _NumberWording(_Wording):
     def word(self, value: Value) -> tuple[str, Value, str]:
         if not isinstance(value, float):
             return "MISSING", None, f"{self.subject} is missing"
-        ending, comparison = self._place(value)
-        return ending, value, f"{self.subject} is {_number(value)}; {comparison}"
+        suffix, comparison = self._compare(value)
+        return suffix, value, f"{self.subject} is {_number(value)}; {comparison}"
 
 
 class _HistoryWording(_NumberWording):
@@ -88,17 +88,17 @@ class _HistoryWording(_NumberWording):
         sentence = sentences[int(value) if len(sentences) > 1 else 0]
         sentence = sentence.replace("(s)", "" if value == 1 else "s")
         sentence = sentence.format(entity=entity, other=other, value=value, span="{span}" in sentence and _span(value))
-        return self._place(value)[0], round(value, 4), sentence
+        return self._compare(value)[0], round(value, 4), sentence
 
 
 class _BooleanWording(_Wording):
     def catalogue(self) -> dict[str, str]:
-        return {ending: f"{self.subject} is {ending.lower()}" for ending in ("TRUE", "FALSE", "MISSING")}
+        return {suffix: f"{self.subject} is {suffix.lower()}" for suffix in ("TRUE", "FALSE", "MISSING")}
 
     def word(self, value: Value) -> tuple[str, Value, str]:
         flag = None if value is None else bool(value)
-        ending = "MISSING" if flag is None else str(flag).upper()
-        return ending, flag, f"{self.subject} is {ending.lower()}"
+        suffix = "MISSING" if flag is None else str(flag).upper()
+        return suffix, flag, f"{self.subject} is {suffix.lower()}"
 
 
 class _CategoryWording(_Wording):
@@ -161,9 +161,9 @@ class Explainer:
     def catalogue(self) -> dict[str, str]:
         """Every code that this bundle can give, and what it means."""
         return {
-            f"{wording.stem}_{ending}": meaning
+            f"{wording.stem}_{suffix}": meaning
             for wording in self._wordings
-            for ending, meaning in wording.catalogue().items()
+            for suffix, meaning in wording.catalogue().items()
         }
 
     def reasons(self, contributions: Floats, payments: Payments, matrix: Matrix, rows: Ints) -> Iterator[list[Reason]]:
@@ -178,8 +178,8 @@ class Explainer:
             for subject, size in zip(subjects, row_sizes, strict=True):
                 if size > 0:
                     wording = self._wordings[subject]
-                    ending, value, message = wording.word(value_of(row, subject))
-                    found.append(Reason(f"{wording.stem}_{ending}", wording.subject, value, size, message))
+                    suffix, value, message = wording.word(value_of(row, subject))
+                    found.append(Reason(f"{wording.stem}_{suffix}", wording.subject, value, size, message))
             yield found
 
     def _reader(self, payments: Payments, matrix: Matrix) -> Callable[[int, int], Value]:

@@ -30,13 +30,13 @@ class Assessment(NamedTuple):
     probabilities: Floats
     decisions: Decisions
     reasons: dict[int, list[Reason]]
-    """By row, for reviews and declines alone."""
+    """Keyed by row. Only reviews and declines have reasons."""
     seconds: dict[str, float]
-    """By stage."""
+    """The time that each stage took."""
 
 
 class Scorer:
-    """A bundle, the model of it that decides, and the costs in force."""
+    """A bundle, which of its models decides, and the costs in force."""
 
     def __init__(self, bundle: Bundle, *, costs: Costs, model: str | None = None, cold_start: bool = False) -> None:
         if costs.depend_on_amount and bundle.schema.amount is None:
@@ -78,7 +78,7 @@ class Scorer:
         return self._score([self._check(transaction)])[0]
 
     def score_batch(self, transactions: Iterable[Mapping[str, Any]]) -> list[Result]:
-        """All are scored, or the first that is invalid is refused by its position."""
+        """Score every payment, or raise an error that gives the position of the first invalid one."""
         checked = []
         for position, transaction in enumerate(transactions):
             try:
@@ -98,7 +98,7 @@ class Scorer:
         return self.results(ids, self.assess(payments, self.cold_history(payments)))
 
     def cold_history(self, payments: Payments) -> Matrix | None:
-        """The history features of payments that nothing is known about, if that was asked for."""
+        """History features as if there were no earlier payments. This is allowed only with `cold_start`."""
         if self.recipe is None:
             return None
         if not self.cold_start:
@@ -135,24 +135,10 @@ class Scorer:
     def results(self, ids: Sequence[str], assessment: Assessment) -> list[Result]:
         name, version, reasons = self.model.name, self.bundle.version, assessment.reasons
         columns = (assessment.probabilities, *assessment.decisions, self.anomaly_scores(assessment.matrix))
-        return [
-            Result(
-                transaction_id,
-                probability,
-                NAMES[decision],
-                threshold,
-                review_threshold if review_threshold == review_threshold else None,
-                reasons.get(row) or [],
-                anomaly,
-                name,
-                version,
-            )
-            for row, (
-                transaction_id,
-                probability,
-                decision,
-                threshold,
-                review_threshold,
-                anomaly,
-            ) in enumerate(zip(ids, *[column.tolist() for column in columns], strict=True))
-        ]
+        rows = zip(ids, *[column.tolist() for column in columns], strict=True)
+        results = []
+        for row, (id_, probability, action, threshold, review, anomaly) in enumerate(rows):
+            review = review if review == review else None  # NaN means that there is no review band.
+            found = reasons.get(row) or []
+            results.append(Result(id_, probability, NAMES[action], threshold, review, found, anomaly, name, version))
+        return results

@@ -33,11 +33,10 @@ class Scored:
         return bool(np.nan_to_num(self.payments.amounts).any())
 
     def with_pending_estimated(self) -> Self:
-        """Without the approvals that await their outcome, declining more of them would look free."""
+        """Estimate the labels that are still pending. If they were left out, declining more would look free."""
         pending = np.isnan(self.labels)
-        return replace(
-            self, labels=np.where(pending, self.probabilities, self.labels), estimated=self.estimated | pending
-        )
+        labels = np.where(pending, self.probabilities, self.labels)
+        return replace(self, labels=labels, estimated=self.estimated | pending)
 
     def take(self, rows: Flags) -> Self:
         chosen = rows.nonzero()[0]
@@ -50,7 +49,7 @@ class Scored:
 
 
 def days_spanned(times: Floats) -> float | None:
-    """From the bulk of the payments, so that one wrong time does not stretch it."""
+    """Estimated from the middle 98% of the times, so that one wrong time does not stretch the period."""
     if len(times) < 2:
         return None
     first, last = np.quantile(times, [0.01, 0.99])
@@ -126,12 +125,12 @@ def changed(costs: Costs, **variables: float | None) -> Costs:
 
 
 def _scaled(factor: float, *costs: float) -> list[float]:
-    """At three significant figures, so that they can be typed."""
+    """Multiply the costs and round them to three significant figures, so that they are easy to type."""
     return [float(f"{cost * factor:.3g}") for cost in costs]
 
 
 def with_fraud_cost_scaled(costs: Costs, factor: float) -> Costs:
-    """C_FN and its rate move together."""
+    """Multiply both C_FN and C_FN_RATE by `factor`."""
     fixed, rate = _scaled(factor, costs.false_negative, costs.false_negative_rate)
     return replace(costs, false_negative=fixed, false_negative_rate=rate)
 
@@ -157,7 +156,7 @@ def costs_for(scored: Scored, costs: Costs, budget: Budget) -> Costs | None:
 
 
 def env_lines(costs: Costs) -> str:
-    """For `.env`. An empty value unsets a cost."""
+    """The costs as lines for `.env`, where an empty value unsets a cost."""
     return "\n".join(
         f"{name}={'' if value is None else f'{value:.10g}'}" for name, value in costs.as_variables().items()
     )

@@ -4,19 +4,19 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-# With every digit made a zero, and all but the letters dropped, a card number leaves a row of 13 zeros.
+# A quick first test: with digits turned to zeros and punctuation dropped, a card number is 13 or more zeros.
 _TO_ZEROS = (
     bytes.maketrans(b"123456789", b"000000000"),
     bytes(each for each in range(256) if not bytes([each]).isalnum()),
 )
-# A UUID or a hash is passed over, since its digits are random.
+# A UUID or a hash is skipped, since its digits are random.
 _GROUPS = re.compile(
     r"(?P<random>(?<![0-9a-f])(?:(?=[0-9]{0,12}[a-f])[0-9a-f]{32}|[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}))"
     r"|[0-9]+(?:[\s._/-]{1,3}[0-9]+)*",
     re.IGNORECASE,
 )
 _DIGITS = re.compile(r"[0-9]+")
-# No card begins as epoch times (1...) and dates (20...) do.
+# No card number starts with 1 or 20, as epoch times and dates do.
 _ANY_ISSUER = re.compile(r"(?:2[1-9]|[3-9][0-9])[0-9]{11,17}")
 _MAJOR_SCHEME = re.compile(r"3[47][0-9]{13}|3[068][0-9]{12}|(?:2[2-7]|35|5[0-8])[0-9]{14}|[46][0-9]{15}(?:[0-9]{3})?")
 _DOUBLED = str.maketrans("0123456789", "0246813579")
@@ -39,7 +39,7 @@ def passes_luhn(digits: str) -> bool:
 
 
 def is_card_number(digits: str) -> bool:
-    """One in ten other numbers of 13 to 19 digits is taken for one too."""
+    """About one in ten other numbers of 13 to 19 digits passes this test by chance."""
     return _ANY_ISSUER.fullmatch(digits) is not None and passes_luhn(digits)
 
 
@@ -48,7 +48,7 @@ def may_be_in(text: str) -> bool:
 
 
 def find(text: str) -> list[Found]:
-    """What may be card numbers, whole or in groups, from left to right.
+    """Find possible card numbers, written whole or in groups, from left to right.
 
     >>> [found.digits for found in find("2025-4111 1111 1111 1111-01, 4111111111111112")]
     ['4111111111111111']
@@ -59,7 +59,7 @@ def find(text: str) -> list[Found]:
     for groups in _GROUPS.finditer(text):
         for each in () if groups["random"] else _among(list(_DIGITS.finditer(text, *groups.span()))):
             if found and each.start < found[-1].end:
-                # Of two readings, the likelier gives the digits, and both are covered.
+                # Overlapping matches are merged into one span, which keeps the digits of the likelier match.
                 last = found.pop()
                 likelier = each if each.is_of_a_major_scheme and not last.is_of_a_major_scheme else last
                 each = Found(min(last.start, each.start), max(last.end, each.end), *likelier[2:])

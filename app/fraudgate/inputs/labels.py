@@ -1,4 +1,4 @@
-"""Labels as POST /feedback and `Gate.feedback` are given them."""
+"""Reading the labels that are sent to POST /feedback and `Gate.feedback`."""
 
 from collections.abc import Sequence
 from datetime import UTC
@@ -16,7 +16,7 @@ class NewLabel(NamedTuple):
     transaction_id: str
     is_fraud: bool
     reported_at: float | None = None
-    """None means that it is known from now on."""
+    """None means that the label counts as known from now on."""
 
 
 class Submission(NamedTuple):
@@ -24,7 +24,7 @@ class Submission(NamedTuple):
 
     labels: Sequence[NewLabel]
     listed: bool
-    """Whether they came as a list, so that a refusal names positions."""
+    """Whether the labels came as a list, in which case an error gives the position of the bad one."""
 
 
 class Feedback(pydantic.BaseModel):
@@ -40,10 +40,8 @@ def read_label(item: object, schema: Schema) -> NewLabel:
         raise refusal("body", "must be a JSON object with transaction_id and is_fraud")
     try:
         feedback = Feedback.model_validate(item | {"reported_at": None})
-        given = item.get("reported_at")
-        reported_at = (
-            None if given is None else values.instant(given, zone=schema.zone or UTC, time_format=schema.time_format)
-        )
+        given, zone = item.get("reported_at"), schema.zone or UTC
+        reported_at = None if given is None else values.instant(given, zone=zone, time_format=schema.time_format)
     except pydantic.ValidationError as error:
         raise InvalidTransaction(problems_in(error)) from None
     except ValueError as error:

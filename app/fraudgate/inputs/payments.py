@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from fraudgate.arrays import Floats, Ints
+from fraudgate.arrays import Flags, Floats, Ints
 from fraudgate.inputs.schema import Schema
 from fraudgate.times import iso
 
@@ -25,6 +25,9 @@ class Texts(NamedTuple):
         seen: dict[str | None, int] = {}
         codes = [seen.setdefault(cell, len(seen)) for cell in cells]
         return cls(np.array(codes, dtype=np.int64), list(seen))
+
+    def missing(self) -> Flags:
+        return np.array([value is None for value in self.values], np.bool_)[self.codes]
 
     def cells(self) -> list[str | None]:
         return [self.values[code] for code in self.codes.tolist()]
@@ -47,7 +50,7 @@ class Payments:
 
     @classmethod
     def of_amounts(cls, amounts: Floats) -> Self:
-        """For deciding again at other costs, which need no other column."""
+        """Payments with only amounts, which is all that is needed to decide them again at other costs."""
         return cls(np.empty((len(amounts), 0)), amounts, {}, None)
 
     @classmethod

@@ -1,4 +1,4 @@
-"""Which times can be true of a payment or of a report. Every way into the ledger asks here.
+"""Which times are plausible for a payment or a label. Everything that writes to the ledger checks here.
 
 Each check raises ValueError with a phrase that completes "this value ...".
 """
@@ -15,9 +15,9 @@ Period = tuple[float, float] | None
 
 
 def check_payment(moment: float, trained_on: Period) -> None:
-    """A time that is merely wrong, by a time zone or some months, is scored. History copes with those."""
+    """Refuse only impossible times. History copes with one that is off by a time zone or some months."""
     last_trained = trained_on[1] if trained_on else _YEAR_1990
-    # Some data sets count seconds from their own start, and their bundles are sent the same.
+    # Some data sets count seconds from their own start, and a bundle trained on one gets such times too.
     if moment < _YEAR_1990 <= last_trained:
         raise ValueError("is before 1990, so it is a placeholder and not the payment's time")
     if moment > max(time.time(), last_trained) + 366 * DAY:
@@ -25,7 +25,7 @@ def check_payment(moment: float, trained_on: Period) -> None:
 
 
 def is_in_the_future(reported_at: float, now: float) -> bool:
-    """A day's grace allows for a report time in the wrong time zone."""
+    """A day's grace allows for a label whose time is in the wrong time zone."""
     return not reported_at <= now + DAY
 
 
@@ -34,6 +34,6 @@ def check_report(reported_at: float, paid_at: float | None, now: float) -> None:
         raise ValueError("is in the future; a number is read as epoch seconds")
     if paid_at is None and reported_at < _YEAR_1990:
         raise ValueError("is before 1990, so it is a placeholder and not the report's time")
-    # A report with a date and no hour, from another time zone, can seem more than a day early.
+    # A label with a date and no hour, from another time zone, can seem more than a day early.
     if paid_at is not None and reported_at < max(min(paid_at, now) - 2 * DAY, 0):
         raise ValueError("is before its payment")

@@ -1,4 +1,4 @@
-"""Checking JSON transactions against a bundle's schema."""
+"""Checking JSON payments against a bundle's schema."""
 
 import os
 import random
@@ -21,7 +21,7 @@ LONGEST_BATCH = 10_000
 DEEPEST_NESTING = 32
 
 Inputs = msgspec.Struct
-"""One checked transaction: the values of `Schema.inputs`, None where one is missing."""
+"""One checked payment: the values of `Schema.inputs`, None where one is missing."""
 
 _decode = msgspec.json.Decoder().decode
 _random = random.Random()
@@ -56,7 +56,7 @@ def check_nesting(value: object, depth: int = 1) -> None:
 
 
 def new_id() -> str:
-    """Later ids sort later, which keeps the ledger's index cheap to write. An id is unique, and no secret."""
+    """Ids sort by time, which keeps the ledger's index cheap to write. They are unique, but can be guessed."""
     return (time.time_ns() << 64 | _random.getrandbits(64)).to_bytes(16).hex()
 
 
@@ -83,7 +83,7 @@ class Validator:
         self._fields = {f"field_{at}": named[name] for at, name in enumerate(schema.inputs)}
         self._readers = {slot: self._reader(field) for slot, field in self._fields.items()}
         self._others = [(slot, self._readers[slot]) for slot, field in self._fields.items() if field.kind != "number"]
-        # msgspec cannot give a struct's field such a name.
+        # msgspec cannot name a struct's field with characters that JSON must escape.
         self._is_named = not any(map(_NEEDS_ESCAPING.search, named))
         self._struct = msgspec.defstruct(
             "Transaction",
@@ -129,7 +129,7 @@ class Validator:
             raise refusal(self._schema.id, str(error)) from None
 
     def check(self, transaction: Mapping[str, Any]) -> tuple[Inputs, float | None]:
-        """The transaction's known fields, and its time in epoch seconds."""
+        """The payment's known fields, and its time in epoch seconds."""
         try:
             inputs = self._at_once(transaction) if self._is_named else self._one_by_one(transaction)
         except (msgspec.ValidationError, ValueError):
@@ -150,7 +150,7 @@ class Validator:
         return inputs
 
     def _one_by_one(self, transaction: Mapping[str, Any]) -> Inputs:
-        """msgspec stops at the first problem, and knows no number of NumPy's."""
+        """The slow path. Unlike msgspec, it lists every problem and accepts NumPy's numbers."""
         found, problems = {}, []
         for slot, field in self._fields.items():
             try:
@@ -165,7 +165,7 @@ class Validator:
         return Payments.from_rows(self._schema, list(map(astuple, checked)), times)
 
     def by_name(self, checked: Sequence[Inputs]) -> Sequence[object]:
-        """Each as something that msgspec encodes as a map from names to values."""
+        """The payments in a form that msgspec encodes as maps from field names to values."""
         if self._is_named:
             return checked
         return [dict(zip(self._schema.inputs, astuple(inputs), strict=True)) for inputs in checked]

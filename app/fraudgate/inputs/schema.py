@@ -63,7 +63,7 @@ class SchemaFile(Document):
     entities: dict[str, Columns] = {}  # noqa: RUF012 - Pydantic copies it.
 
     @model_validator(mode="after")
-    def _hangs_together(self) -> Self:
+    def _check_consistency(self) -> Self:
         if (self.entities or self.label_time) and not self.time:
             raise ValueError('entities and label_time need a time column; add time = "<column>"')
         if len(self.time) > 2:
@@ -117,7 +117,7 @@ class SchemaFile(Document):
 
     @property
     def label_delay_seconds(self) -> float:
-        """With no delay given, report times stand alone; with neither, a long wait keeps labels from leaking."""
+        """The default is 0 if labels have their own times, and otherwise long enough to keep them from leaking."""
         return values.duration(self.label_delay or ("0s" if self.label_time else DEFAULT_LABEL_WAIT))
 
     @property
@@ -143,7 +143,7 @@ class Schema(SchemaFile):
 
     fields: tuple[Field, ...]
     spelling: Literal[1, 2] = 1
-    """See `values.SPELLING`. Bundles of format 1 do not say."""
+    """See `values.SPELLING`. Bundles of format 1 lack this key."""
 
     @cached_property
     def kinds(self) -> dict[str, Kind]:
@@ -153,7 +153,7 @@ class Schema(SchemaFile):
         return [field.name for field in self.fields if field.kind in kinds]
 
     def lacks_for(self, wanted: "Schema") -> str | None:
-        """Why payments that were recorded under this schema cannot be scored under another."""
+        """Why payments recorded under this schema cannot be scored under `wanted`, or None if they can."""
         for field in wanted.fields:
             if self.kinds.get(field.name, None if field.required else field.kind) != field.kind:
                 return f'the ledger has not recorded "{field.name}" as a field of the kind {field.kind}'
@@ -171,7 +171,7 @@ class Schema(SchemaFile):
 
     @cached_property
     def inputs(self) -> list[str]:
-        """Every field, in the order in which a checked transaction holds them."""
+        """Every field, in the order in which a checked payment holds them."""
         return [*self.numeric, *self.textual, *self.names("currency"), *self.time]
 
     @cached_property

@@ -16,12 +16,12 @@ LARGEST_NUMBER = 3.4e38
 LONGEST_TEXT = 256
 LONGEST_ID = 128
 HASH, ENCRYPTED_ID = "fgh1_", "fgi1_"
-"""How the ledger's stand-ins for a card number begin, and for an id that may hold one."""
+"""The prefixes of a hashed card number, and of an id that was encrypted because it may hold one."""
 LONGEST_ENCRYPTED_ID = 720
 NO_TEXT = ("", "NULL", "null", "\\N", "#N/A")
 """How exports write a missing value."""
 SPELLING: Final = 2
-"""Which values `key` takes for the same. A bundle keeps the rules that it was trained under."""
+"""The version of the rules by which `key` normalises values. A bundle keeps the version it was trained with."""
 LAST_EPOCH_SECOND = 99_999_999_999
 """In the year 5138. Anything later is milliseconds, or a mistake."""
 
@@ -64,12 +64,12 @@ def _as_text(value: object) -> str:
 
 
 def trimmed_id(text: str) -> str:
-    """The one spelling of an id, in requests, files and the ledger."""
+    """Normalise an id, in the same way for requests, files and the ledger."""
     return text.strip() if text.isascii() else unicodedata.normalize("NFC", text).strip()
 
 
 def identifier(value: object) -> str:
-    """A transaction id. The number 7 and the texts "7" and " 7 " are the same id."""
+    """A payment's id. The number 7 and the texts "7" and " 7 " are the same id."""
     if type(value) is str and value.isalnum() and value.isascii() and 4 < len(value) <= LONGEST_ID:
         return value
     text = trimmed_id(value if type(value) is str else _as_text(value))

@@ -8,10 +8,10 @@ ALARMS = ("inputs", "scores", "anomalies", "calibration", "cost")
 PSI_LIMIT = 0.25
 ANOMALY_RATE_LIMIT = 0.05
 RATIO_LIMIT = 1.5
-"""Of what happened to what was expected, either way for frauds, and upwards for cost."""
+"""The limit on the ratio of actual to expected frauds, in either direction. Cost alarms only when too high."""
 COST_RATIO_LIMIT = 2.5
 _SIGMAS = 6
-"""Of a Poisson count. It takes this many because frauds come in bursts."""
+"""The margin, in standard deviations of a Poisson count. It is this wide because frauds come in bursts."""
 
 
 def alarms(drift: Drift | None, outcomes: Outcomes | None) -> list[str]:

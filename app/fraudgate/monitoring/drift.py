@@ -33,10 +33,9 @@ def psi(expected: list[float], found: list[float]) -> float:
 
 
 def measure_drift(ledger: Ledger, bundle: Bundle, model: str, newest: int) -> Drift | None:
-    """From an even sample of the day up to payment `newest`, so that every hour has its usual weight."""
-    after = min(
-        ledger.payments.last_before(ledger.payments.time_at(newest) - DAY, newest), max(newest - MOST_PAYMENTS, 0)
-    )
+    """Sample evenly from the day that ends at payment `newest`, so that every hour has its usual weight."""
+    day_ago = ledger.payments.last_before(ledger.payments.time_at(newest) - DAY, newest)
+    after = min(day_ago, max(newest - MOST_PAYMENTS, 0))
     sample = np.unique(np.linspace(after + 1, newest, MOST_PAYMENTS).astype(np.int64)).tolist()
     rows = [
         row
@@ -48,10 +47,9 @@ def measure_drift(ledger: Ledger, bundle: Bundle, model: str, newest: int) -> Dr
     _, probabilities, features, replies = zip(*rows, strict=True)
     matrix = np.frombuffer(b"".join(features), "<f4").reshape(len(rows), -1)
     inputs = []
-    for feature, reference, column in zip(
-        features_of(bundle.schema, bundle.manifest.feature_names), bundle.manifest.features, matrix.T, strict=True
-    ):
-        # Any one day differs from a whole training period in these.
+    described = features_of(bundle.schema, bundle.manifest.feature_names)
+    for feature, reference, column in zip(described, bundle.manifest.features, matrix.T, strict=True):
+        # The hour and weekday are skipped, since any one day differs from a whole training period in them.
         if feature.kind not in ("hour", "weekday"):
             found = Distribution.of(column, reference.distribution.edges)
             moved = psi(reference.distribution.shares, found.shares)

@@ -12,20 +12,15 @@ Samples = Mapping[tuple[str, ...], float]
 
 def families_of(figures: Figures) -> Iterator[Metric]:
     drift, outcomes, shadow = figures.drift, figures.outcomes, figures.shadow
-    yield _gauge(
-        "monitor_timestamp_seconds",
-        "When drift was last measured.",
-        {(): figures.measured_at} if figures.measured_at else {},
-    )
-    yield _gauge(
-        "drift_alarm", "1 while the alarm is raised.", {(name,): name in figures.alarms for name in ALARMS}, ["alarm"]
-    )
+    measured_at: Samples = {(): figures.measured_at} if figures.measured_at else {}
+    yield _gauge("monitor_timestamp_seconds", "When drift was last measured.", measured_at)
+    raised: Samples = {(name,): name in figures.alarms for name in ALARMS}
+    yield _gauge("drift_alarm", "1 while the alarm is raised.", raised, ["alarm"])
+    inputs = drift.inputs if drift else []
     yield _gauge(
         "input_psi",
         "Population stability index of each feature, against the bundle's training data.",
-        {(each.feature, "history" if each.from_history else "request"): each.psi for each in drift.inputs}
-        if drift
-        else {},
+        {(each.feature, "history" if each.from_history else "request"): each.psi for each in inputs},
         ["feature", "source"],
     )
     yield _gauge("score_psi", "The same, of the fraud probability.", {(): drift.score_psi} if drift else {})

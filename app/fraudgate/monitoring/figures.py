@@ -27,7 +27,7 @@ class Drift(msgspec.Struct, frozen=True):
     anomaly_rate: float
     """The share with an anomaly score above 0.99. In training it was about 0.01."""
     inputs: list[InputDrift]
-    """Largest first."""
+    """Sorted by PSI, largest first."""
 
 
 class Outcomes(msgspec.Struct, frozen=True):
@@ -40,7 +40,7 @@ class Outcomes(msgspec.Struct, frozen=True):
     cost: float
     expected_cost: float
     cost_of_a_miss: float = 1.0
-    """For the average fraud. It turns a cost into a count, whose noise is known."""
+    """The average cost of a missed fraud. Dividing by it turns a cost into a count, whose variance is known."""
 
 
 class Shadow(msgspec.Struct, frozen=True):
@@ -56,7 +56,7 @@ class Shadow(msgspec.Struct, frozen=True):
     cost: float = 0.0
     live_cost: float = 0.0
     problem: str | None = None
-    """Why it is not scoring, if it is not."""
+    """Why the shadow is not scoring, or None while it is."""
 
 
 class Figures(msgspec.Struct, frozen=True):
@@ -70,7 +70,7 @@ class Figures(msgspec.Struct, frozen=True):
 
 
 class SharedFigures:
-    """Make it before forking. One process posts, any reads, and none ever waits for another."""
+    """Create this before forking. One process writes, any process reads, and none ever waits for another."""
 
     def __init__(self) -> None:
         self._memory = mmap.mmap(-1, _SHARED_BYTES)
@@ -85,7 +85,7 @@ class SharedFigures:
         size, checksum = _HEADER.unpack_from(self._memory)
         if (size, checksum) != self._seen:
             content = self._memory[_HEADER.size : _HEADER.size + size]
-            # A post that is under way, or whose writer died, leaves the figures from before it.
+            # If a write is under way or its writer died, the checksum fails and the earlier figures are kept.
             if zlib.crc32(content) == checksum:
                 self._seen, self._figures = (size, checksum), msgspec.json.decode(content, type=Figures)
         return self._figures

@@ -18,12 +18,12 @@ from fraudgate.settings import Settings
 
 SHADOW_SECONDS = 1.0
 _SHADOW_SHARE = 0.05
-"""Of the time on the clock. A busy machine makes each step take longer, and so makes steps rarer."""
+"""The share of wall time that the shadow may use. On a busy machine steps take longer, and so run less often."""
 _INTERVALS_PER_OUTCOMES = 10
 
 
 class Monitor:
-    """For one set of settings and one bundle. After a reload, the supervisor starts another."""
+    """Watches one bundle under one set of settings. After a reload, the supervisor starts a new monitor."""
 
     def __init__(self, settings: Settings, bundle: Bundle, shared_figures: SharedFigures) -> None:
         self._settings, self._bundle, self._shared_figures, self._figures = settings, bundle, shared_figures, Figures()
@@ -77,7 +77,7 @@ class Monitor:
         self._figures = replace(self._figures, measured_at=now)
 
     def _follow(self, ledger: Ledger, path: Path, newest: int) -> None:
-        """A shadow that fails is reported, and takes nothing else with it."""
+        """Run one step of the shadow. A failure is logged, and does not stop the rest of the monitor."""
         try:
             if (folder := locate_challenger(path)) != self._shadow_folder:
                 after = self._follower.after if self._follower else newest

@@ -15,19 +15,18 @@ MOST_PAYMENTS = 50_000
 
 
 def settled_decisions(ledger: Ledger, newest: int, *, maturity: float, now: float) -> pl.DataFrame | None:
-    """The latest week of decisions that all have a label, or the end of it. Columns are as in `OutcomeReader.read`."""
+    """The latest fully labelled week of decisions, up to MOST_PAYMENTS. Columns are as in `OutcomeReader.read`."""
     through = ledger.payments.last_before(now - maturity, newest)
     # A caller that reports every outcome, good or bad, need not wait for approvals to mature.
-    while through < newest and (ahead := _unbroken(ledger, through, newest)) > through:
+    while through < newest and (ahead := _halfway_if_settled(ledger, through, newest)) > through:
         through = ahead
-    after = max(
-        ledger.payments.last_before(ledger.payments.time_at(through) - PERIOD, through), through - MOST_PAYMENTS
-    )
+    week_ago = ledger.payments.last_before(ledger.payments.time_at(through) - PERIOD, through)
+    after = max(week_ago, through - MOST_PAYMENTS)
     chunks = list(ledger.outcomes.read(after=after, through=through, now=now))
     return pl.concat(chunks).drop_nulls(["decision", "label"]) if chunks else None
 
 
-def _unbroken(ledger: Ledger, after: int, newest: int) -> int:
+def _halfway_if_settled(ledger: Ledger, after: int, newest: int) -> int:
     """Halfway to `newest` if the payments just before that point are settled, and otherwise `after`."""
     probe = (after + newest + 1) // 2
     chunks = ledger.outcomes.read(after=max(after, probe - 200), through=probe, now=float("-inf"))

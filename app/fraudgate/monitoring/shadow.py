@@ -1,4 +1,4 @@
-"""Scoring a second bundle on decisions that are already recorded and answered, so that it cannot touch one."""
+"""Scoring payments with a second bundle after they have been answered, so that it cannot affect a decision."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -34,7 +34,7 @@ def shadow_scorer(folder: Path, live: Schema, settings: Settings) -> Scorer:
 
 
 class Follower:
-    """Follows the ledger from payment `after` on."""
+    """Scores the ledger's payments with the shadow, starting after sequence number `after`."""
 
     def __init__(self, ledger: Ledger, scorer: Scorer, after: int) -> None:
         self._ledger, self._scorer, self.after = ledger, scorer, after
@@ -43,7 +43,7 @@ class Follower:
         self.figures = Shadow(scorer.model.name, scorer.bundle.version)
 
     def step(self, newest: int) -> None:
-        """Score the newest payments. A backlog is skipped, and never worked off."""
+        """Score the newest payments. Any backlog is skipped for good."""
         if newest <= self.after:
             return
         start = max(self.after, newest - ROWS_PER_STEP)
@@ -68,7 +68,7 @@ class Follower:
         )
 
     def compare(self, settled: "pl.DataFrame") -> None:
-        """Price its decisions and the live ones, on those of the settled payments that it scored."""
+        """Compute the cost of the shadow's decisions and of the live ones, on the settled payments that both scored."""
         import polars as pl  # Not loaded until there are labels.
 
         from fraudgate.monitoring.results import cost_of

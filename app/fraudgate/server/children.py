@@ -95,7 +95,7 @@ class Child:
         self.started = time.monotonic()
 
     def is_stuck(self) -> bool:
-        """Ask every HEARTBEAT_SECONDS. The calls are counted, so a pause of the whole service is held against no one."""
+        """Call this every HEARTBEAT_SECONDS. It counts calls, not time, so pausing the whole service kills no child."""
         self._silent_seconds = 0.0 if self._heartbeat[0] else self._silent_seconds + HEARTBEAT_SECONDS
         self._heartbeat[0] = 0
         return self._silent_seconds >= STUCK_SECONDS and self.process.is_alive()

@@ -63,7 +63,7 @@ def test_no_cpu_can_round_or_overflow_its_convolutions(content):
         for kind in ("MatMul", "MatMulInteger")
     )
     # Rounding nine inputs can lengthen a patch by 1.5.
-    largest_sum = np.linalg.norm(filters, axis=0).max() * (cnn_int8._LENGTH + 1.5)
+    largest_sum = np.linalg.norm(filters, axis=0).max() * (cnn_int8._NORM + 1.5)
     assert (filters == filters.round()).all()
     assert largest_sum < min(2**24, 255 * cnn_int8._STEP)
     assert 2 * 255 * np.abs(kernel).max() < 2**15

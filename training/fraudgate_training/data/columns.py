@@ -35,7 +35,7 @@ class Profile:
 
     @property
     def holds_card_numbers(self) -> bool:
-        """Stricter than `long_digits`, which barcodes and merchant numbers have too."""
+        """Also requires the Luhn check, because barcodes and merchant numbers have `long_digits` too."""
         keys = [re.sub(r"\.0+$|\D", "", cell) for cell in self.sample.unique().sort().head(200)]
         return self.long_digits and sum(map(passes_luhn, keys)) >= 0.8 * len(keys)
 
@@ -56,7 +56,7 @@ def _profile(column: pl.Series) -> Profile:
     numbers = max(spelt_as(filled, mark).count() for mark in ".,")
     long_digits = filled.str.contains(f"^({_LONG_DIGITS})$").sum()
     looks: Literal["number", "boolean", "text"] = "text"
-    # A stray bad cell among numbers is reported as that, when the column is read.
+    # A column with a few bad cells is still numeric, so that reading it gives an error that names the cell.
     if numbers >= 0.9 * len(filled) and not filled.str.contains(r"^0\d+$").any():
         looks = "number"
     elif filled.str.to_lowercase().is_in(list(values.BOOLEAN_WORDS)).sum() >= 0.99 * len(filled):

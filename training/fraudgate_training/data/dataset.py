@@ -45,20 +45,20 @@ class Dataset:
 
     @cached_property
     def groups(self) -> Ints:
-        """Rows with the same inputs share a number."""
+        """A group number for each row, which rows with identical inputs share."""
         codes = [self.payments.texts[name].codes for name in self.schema.textual]
         return np.unique(_mixed(row_hashes(self.payments), codes), return_inverse=True)[1]
 
 
 def row_hashes(payments: Payments) -> NDArray[np.uint64]:
-    """From the numbers and the time alone, and the same in every release."""
+    """Hash each row's numbers and time. Bundles store these hashes, so they must never change between releases."""
     parts = [*payments.numbers.T, *([] if payments.times is None else [payments.times])]
     bits = (np.nan_to_num(part + 0.0, nan=np.inf, posinf=np.inf).view(np.int64) for part in parts)
     return _mixed(np.zeros(len(payments), np.uint64), list(bits))
 
 
 def sketch_hashes(payments: Payments) -> NDArray[np.uint64]:
-    """Distinct, in order, and short enough for JSON to carry exactly."""
+    """The distinct row hashes, sorted, and cut to 48 bits so that JSON carries them exactly."""
     return np.unique(row_hashes(payments) >> np.uint64(16))
 
 
@@ -103,7 +103,7 @@ def load(
 
 
 def drawn_labels(labels: Floats, seed: int) -> Floats:
-    """An estimated label is a probability. Drawing from it is unbiased, and suits every kind of model."""
+    """Draw 0 or 1 for each estimated label, which is a probability. That is unbiased, and suits every model."""
     return (np.random.default_rng(seed).random(len(labels)) < labels).astype(np.float64)
 
 
@@ -121,8 +121,7 @@ def _as_found(field: Field, schema: Schema, records: Records) -> Field:
         numbers = records.payments.numbers[:, schema.numeric.index(field.name)]
         missing, signed = np.isnan(numbers).any(), field.name != schema.amount or (numbers < 0).any()
     elif field.name in schema.textual:
-        codes, found = records.payments.texts[field.name]
-        missing, signed = np.array([value is None for value in found])[codes].any(), True
+        missing, signed = records.payments.texts[field.name].missing().any(), True
     else:
         return field
     required = not missing and values.folded(field.name) not in map(values.folded, schema.optional)

@@ -58,7 +58,7 @@ def _gives_label_away(codes: Ints, labels: Floats, numbers: Floats | None) -> st
 
     rows, frauds = np.bincount(codes), np.bincount(codes, labels)
     usual = (rows - frauds).argmax()
-    # The mark of a column that is filled in once a fraud is reported: one value for everyone else.
+    # A column that is filled in only after a fraud is reported has one value for all other payments.
     other_frauds, other_rows = frauds.sum() - frauds[usual], rows.sum() - rows[usual]
     if other_frauds >= max(0.5 * frauds.sum(), 0.98 * other_rows):
         return "gives the label away: almost every row that differs from its usual value is a fraud"

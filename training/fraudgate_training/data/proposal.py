@@ -85,8 +85,7 @@ def propose(path: Path) -> str:
     if not label:
         lines.append('label = ""  # Name the column that says which payments were fraud.')
     key(
-        "id",
-        columns.take(lambda p: _words(p.name) & _ID and _words(p.name) <= _ID | _PAYMENT and _is_unique(table, p)),
+        "id", columns.take(lambda p: _words(p.name) & _ID and _words(p.name) <= _ID | _PAYMENT and _is_unique(table, p))
     )
     reported = columns.take(lambda p: _words(p.name) & (_LABEL | {"reported"}) and _is_time(p))
     time = columns.take(lambda p: not _words(p.name) & _PERSONAL and _is_time(p))
@@ -122,25 +121,18 @@ def propose(path: Path) -> str:
     }
     categories = columns.take(lambda p: p.looks == "text" or _words(p.name) & {"mcc", "code"}, None)
     lines.append(f"categorical = {_toml([profile.name for profile in categories])}")
-    lines += [
-        "ignore = [",
-        *(f"    {_toml(p.name)},  # {why}" for why, found in ignored.items() for p in found),
-        "]",
-    ]
+    lines += ["ignore = [", *(f"    {_toml(p.name)},  # {why}" for why, found in ignored.items() for p in found), "]"]
     if columns.left:
         lines.append(f"# Inputs as they stand: {_toml([profile.name for profile in columns.left])}")
     if any(entities.values()):
-        lines += [
-            "",
-            "[entities]  # Each gets history features, and its values are stored only as keyed hashes.",
-        ]
+        lines += ["", "[entities]  # Each gets history features, and its values are stored only as keyed hashes."]
         for name, taken in entities.items():
             key(name, taken)
     return "\n".join(lines) + "\n"
 
 
 def _is_unique(table: Table, profile: Profile) -> bool:
-    """Over the whole file, as a sample would miss a few repeats."""
+    """Reads the whole file, since a sample could miss a few repeats."""
     first, *others = (chunk[profile.name] for chunk in table.chunks([profile.name]))
     for column in others:
         first.append(column)

@@ -34,17 +34,7 @@ ignore = ["pattern"]  # Gives the label away.
 card = "card"
 merchant = "merchant"
 """
-CATEGORIES = (
-    "grocery",
-    "restaurant",
-    "fuel",
-    "clothing",
-    "pharmacy",
-    "travel",
-    "electronics",
-    "gaming",
-    "gift_cards",
-)
+CATEGORIES = ("grocery", "restaurant", "fuel", "clothing", "pharmacy", "travel", "electronics", "gaming", "gift_cards")
 _PRICE_LEVELS = np.array([0.9, 0.7, 1.1, 1.5, 0.5, 3.0, 2.5, 0.5, 0.9])
 _CATEGORY_SHARES = np.array([0.24, 0.2, 0.12, 0.12, 0.08, 0.06, 0.07, 0.06, 0.05])
 CHANNELS = ("in_store", "online", "app")
@@ -112,22 +102,17 @@ class _World:
         size = len(episode)
         cards = random.integers(self.cards, size=size)[episode]
         amounts = self.usual_amount[cards] * random.lognormal(1.7, 0.5, size)
-        merchants, channels = (
-            random.integers(self.merchants, size=size),
-            random.choice([IN_STORE, ONLINE, ONLINE], size),
-        )
-        return self.payments(
-            "takeover", began + random.exponential(7200, size), cards, merchants, amounts, channels, 0.4
-        )
+        merchants = random.integers(self.merchants, size=size)
+        channels = random.choice([IN_STORE, ONLINE, ONLINE], size)
+        seconds = began + random.exponential(7200, size)
+        return self.payments("takeover", seconds, cards, merchants, amounts, channels, 0.4)
 
     def card_testing(self) -> pl.DataFrame:
         random = self.random
         episode, began = self.episodes(2e-4, (10, 30))
         size = len(episode)
-        cards, merchants = (
-            random.integers(self.cards, size=size),
-            random.integers(self.merchants, size=size)[episode],
-        )
+        cards = random.integers(self.cards, size=size)
+        merchants = random.integers(self.merchants, size=size)[episode]
         seconds, amounts = began + random.random(size) * 3000, random.lognormal(1, 0.8, size)
         return self.payments("card_testing", seconds, cards, merchants, amounts, np.full(size, ONLINE), 0.2)
 
@@ -144,13 +129,10 @@ class _World:
         episode, began = self.episodes(8e-3, (1, 3), first_day)
         size = len(episode)
         merchants = random.choice((self.category >= CATEGORIES.index("gaming")).nonzero()[0], size)
-        cards, seconds = (
-            random.integers(self.cards, size=size)[episode],
-            began + random.exponential(20_000, size),
-        )
-        return self.payments(
-            "new_pattern", seconds, cards, merchants, random.uniform(40, 60, size), np.full(size, APP), 0.04
-        )
+        cards = random.integers(self.cards, size=size)[episode]
+        seconds = began + random.exponential(20_000, size)
+        amounts = random.uniform(40, 60, size)
+        return self.payments("new_pattern", seconds, cards, merchants, amounts, np.full(size, APP), 0.04)
 
 
 def simulate(

@@ -1,4 +1,4 @@
-"""The public ULB data set: where it is, how to know it, and whom to credit."""
+"""The public ULB data set: how to download it, how to recognise it, and whom to credit."""
 
 import hashlib
 import http.client

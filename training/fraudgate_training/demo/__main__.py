@@ -53,7 +53,7 @@ class Story:
     def __init__(self, cards: int) -> None:
         self._began = (time.time() // DAY - TODAY) * DAY
         made = simulation.simulate(days=LAST, cards=cards, start=self._time_of(0), new_pattern_day=NEW_PATTERN, seed=1)
-        # The console's examples use this name and the last day of training. It gives a trial some history to read.
+        # The console's examples use this card and the last day of training, so a console trial finds history.
         is_example = (pl.col("card") == made["card"][0]) & (pl.col("time") < self._time_of(NEW_PATTERN))
         self._payments = made.with_columns(card=pl.when(is_example).then(pl.lit("example-card")).otherwise("card"))
 
@@ -67,7 +67,7 @@ class Story:
     def prepare(self, folder: Path, progress: Progress) -> None:
         """Leave what an operator would have: two bundles, a ledger with the past in it, and a `.env`."""
         from fraudgate_training.data import dataset  # These take seconds to load, and progress shows by now.
-        from fraudgate_training.fitting import pipeline  # These take seconds to load, and progress shows by now.
+        from fraudgate_training.fitting import pipeline
 
         data, schema = folder / "payments.csv", folder / "payments.toml"
         for name, last_day in (("model", NEW_PATTERN), ("shadow", SERVICE_STARTS)):
@@ -126,7 +126,7 @@ class Acquirer:
             self._call("/feedback", labels)
 
     def catch_up(self, payments: pl.DataFrame) -> None:
-        """In batches, no faster than the shadow follows: it skips a backlog, and would have nothing to compare."""
+        """Send in batches and wait for the shadow, which would skip a backlog and have nothing to compare."""
         for at, batch in enumerate(payments.iter_slices(ROWS_PER_STEP)):
             self._await_shadow(at * ROWS_PER_STEP)
             self.send(batch.to_dicts())
@@ -140,7 +140,7 @@ class Acquirer:
             time.sleep(0.05)
 
     def keep_sending(self, payments: pl.DataFrame, rate: float) -> None:
-        """At random moments, `rate` a second on average, but never a payment from the future."""
+        """Send `rate` payments a second on average, at random intervals, and none before its own time."""
         due = time.time()
         for row in payments.iter_rows(named=True):
             due = max(max(due, time.time() - 1) + self._random.expovariate(rate), _seconds(row))
@@ -153,7 +153,7 @@ def _seconds(row: Row) -> float:
 
 
 def _usable_port(port: int) -> int:
-    """Asked before the training, so that a busy port is not found out a minute later."""
+    """Check the port before training, so that a busy one is reported at once and not a minute later."""
     try:
         with socket.create_server(("127.0.0.1", port)) as probe:
             return int(probe.getsockname()[1])
@@ -212,7 +212,7 @@ def demo(
 
 
 def main() -> None:
-    # These then leave by the same way as Ctrl-C, which stops the service and removes the folder.
+    # These signals then exit as Ctrl-C does, which stops the service and removes the folder.
     for number in (signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, lambda *_: sys.exit(0))
     app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)

@@ -19,7 +19,7 @@ class Detector(ABC):
     link: ClassVar[Link] = "identity"
     supervised: ClassVar[bool] = True
     slow_to_fit: ClassVar[bool] = False
-    """Fitted once, with one hold-out for its calibration, in place of once per fold and once on all rows."""
+    """If true, the model is fitted once and calibrated on one hold-out, and not once per fold and on all rows."""
 
     legitimate_per_fraud: float | None = None
     most_legitimate: int | None = None
@@ -30,9 +30,8 @@ class Detector(ABC):
     def undersampled(self, matrix: Matrix, labels: Floats, seed: int) -> tuple[Matrix, Floats]:
         """The rows that imbalanced-learn's `RandomUnderSampler` would pick, as the comparison paper did."""
         legitimate, frauds = ((labels == label).nonzero()[0] for label in (0, 1))
-        wanted = min(
-            self.most_legitimate or len(labels), round(len(frauds) * (self.legitimate_per_fraud or 0)) or len(labels)
-        )
+        by_ratio = round(len(frauds) * (self.legitimate_per_fraud or 0))
+        wanted = min(self.most_legitimate or len(labels), by_ratio or len(labels))
         if wanted >= len(legitimate):
             return matrix, labels
         rows = np.r_[np.random.RandomState(seed).choice(legitimate, wanted, replace=False), frauds]

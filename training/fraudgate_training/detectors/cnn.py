@@ -14,7 +14,7 @@ from fraudgate_training.detectors.scaling import Scaler, most_telling
 
 WIDTH = 30
 """What the layers need: two kernels of 8, a pool of 8 and a kernel of 2. Narrower inputs are padded, and
-of wider ones the most telling are taken, since time to fit and to score grows with every column."""
+wider ones are cut to their most predictive columns, since the time to fit and to score grows with every column."""
 _MOST_FLAGS = 4
 _POOL = 8
 _EPSILON = 1e-3
@@ -31,7 +31,7 @@ class CNN(Detector):
     patience: int = 30
     learning_rate: float = 6e-5
     least_gain: float = 2e-4
-    """Without one, the weight penalty alone would keep the loss falling to the last epoch."""
+    """Early stopping's minimum improvement. Without it, the weight penalty alone would keep the loss falling."""
     standardise: bool = True
 
     def _fit(self, matrix: Matrix, labels: Floats, seed: int) -> "FittedCNN":
@@ -45,24 +45,20 @@ class CNN(Detector):
         )
         network = _network(scaler.width)
         network.compile(keras.optimizers.Adam(self.learning_rate), keras.losses.BinaryCrossentropy(from_logits=True))
+        stop = keras.callbacks.EarlyStopping(
+            patience=self.patience, min_delta=self.least_gain, restore_best_weights=True
+        )
         history = network.fit(
             fitting,
             fitting_labels,
             validation_data=(stopping, stopping_labels),
             batch_size=128,
             epochs=self.most_epochs,
-            callbacks=[
-                keras.callbacks.EarlyStopping(
-                    patience=self.patience, min_delta=self.least_gain, restore_best_weights=True
-                )
-            ],
+            callbacks=[stop],
             verbose=0,
         )
         fitted = FittedCNN(network, scaler)
-        fitted.learning_curves = {
-            "training": history.history["loss"],
-            "validation": history.history["val_loss"],
-        }
+        fitted.learning_curves = {"training": history.history["loss"], "validation": history.history["val_loss"]}
         return fitted
 
 

@@ -28,7 +28,7 @@ _LEAST_STAKE = 1e-3
 
 
 class Knowledge(NamedTuple):
-    """What a later update starts from."""
+    """The scaler and weights from which a later round of learning continues."""
 
     scaler: Scaler
     weights: list[Matrix]
@@ -48,7 +48,7 @@ class DQN(Detector):
     """The fewest and the most gradient steps."""
     start: Knowledge | None = None
     fresh: Flags | None = None
-    """With `start`: the rows that it has not learnt from yet. The others are only replayed."""
+    """Marks the rows that `start` has not learnt from yet. The others are only replayed."""
 
     def _fit(self, matrix: Matrix, labels: Floats, seed: int) -> "FittedDQN":
         seed_networks(seed)
@@ -92,15 +92,15 @@ class DQN(Detector):
 
 
 def replay(labels: Floats, fresh: Flags, steps: int, random: np.random.Generator) -> Ints:
-    """The rows of each batch. Frauds have places of their own, so other payments can never crowd them out.
+    """The rows of each batch. Frauds have reserved slots, so other payments can never crowd them out.
 
-    Half of each class's places go to its fresh rows in turn, and half to all its rows.
+    Half of each class's slots cycle through its fresh rows, and half through all its rows.
     """
     parts = []
-    for label, places in ((1, FRAUDS_PER_BATCH), (0, OTHERS_PER_BATCH)):
+    for label, slots in ((1, FRAUDS_PER_BATCH), (0, OTHERS_PER_BATCH)):
         known = labels == label
         for pool in (known, known & fresh if (known & fresh).any() else known):
-            rows, wanted = pool.nonzero()[0], steps * places // 2
+            rows, wanted = pool.nonzero()[0], steps * slots // 2
             passes = random.permuted(np.tile(rows, (-(-wanted // len(rows)), 1)), axis=1)
             parts.append(passes.ravel()[:wanted].reshape(steps, -1))
     return np.hstack(parts)
@@ -114,7 +114,7 @@ class FittedDQN(FittedNetwork):
         self.knowledge = Knowledge(scaler, values.get_weights())
 
     def add_contributions(self, graph: GraphBuilder, typical: Matrix) -> tuple[str, float]:
-        """One pass forward and one back, by the rule in `dense`."""
+        """One forward and one backward pass, by DeepLIFT's rescale rule (see `dense`)."""
         first, bias, *hidden, last, last_bias, advantage = self.network.get_weights()
         layers = DenseLayers([*hidden, last @ advantage, last_bias @ advantage])
         inputs, usual_inputs = graph.op("Asinh", self.scaler.add_to(graph)), np.arcsinh(self.scaler.transform(typical))

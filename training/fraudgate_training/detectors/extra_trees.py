@@ -35,7 +35,7 @@ class ExtraTrees(Detector):
 
     def _fit(self, matrix: Matrix, labels: Floats, seed: int) -> "FittedExtraTrees":
         model = ExtraTreesClassifier(random_state=seed, n_jobs=-1, **self.parameters)
-        # scikit-learn looks for gaps by summing a column, which huge values overflow.
+        # scikit-learn looks for missing values by summing a column, and huge values overflow that sum.
         with np.errstate(over="ignore", invalid="ignore"):
             return FittedExtraTrees(model.fit(matrix, labels.astype(np.int64)))
 

@@ -22,7 +22,7 @@ class Gaussian(Detector):
     supervised = False
 
     most_features: int = 9
-    """Labels only choose the features, as in the paper: the others would bury the signal in noise."""
+    """As in the paper, labels are used only to select features. Using them all would bury the signal in noise."""
     full_covariance: bool = False
 
     def _fit(self, matrix: Matrix, labels: Floats, seed: int) -> "FittedGaussian":
@@ -44,7 +44,7 @@ class FittedGaussian(Fitted):
         return np.asarray((scaled @ self._precision * scaled).sum(axis=1))
 
     def log_density(self, matrix: Matrix) -> Floats:
-        """Of the standardised features."""
+        """The log density of the standardised features."""
         constant = np.linalg.slogdet(self._precision)[1] - self._scaler.width * np.log(2 * np.pi)
         return np.asarray((constant - self.scores(matrix)) / 2)
 

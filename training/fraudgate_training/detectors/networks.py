@@ -23,7 +23,7 @@ from fraudgate_training.export.graphs import OPSET, GraphBuilder
 __all__ = ["FittedNetwork", "keras", "seed_networks", "tf"]
 
 _MULTIPLICATIONS_PER_NODE = 400
-"""About how many a CPU does in the time that it takes to follow one branch of a tree."""
+"""A CPU does about this many multiplications in the time that it takes to follow one branch of a tree."""
 
 
 def seed_networks(seed: int) -> None:

@@ -10,12 +10,12 @@ from fraudgate.arrays import Floats, Ints, Matrix
 from fraudgate_training.export.graphs import FLOAT, GraphBuilder
 
 LIMIT = 100.0
-"""In standard deviations. It keeps an absurd input from overflowing a network."""
+"""Z-scores are clipped to this, so that an absurd input cannot overflow a network."""
 
 
 @dataclass(frozen=True)
 class Scaler:
-    """Chosen columns as z-scores, 0 where missing, then a flag for each of `flagged` that is missing."""
+    """Outputs the z-scores of `columns` (0 where missing), then an is-missing flag for each of `flagged`."""
 
     columns: Ints
     flagged: Ints
@@ -56,7 +56,7 @@ class Scaler:
         return graph.op("Concat", scaled, graph.op("Cast", graph.op("IsNaN", flagged), to=FLOAT), axis=1)
 
     def by_feature(self, graph: GraphBuilder, parts: str) -> str:
-        """From a part for each scaled column to one for each feature: its value's and its flag's together."""
+        """Turn contributions by scaled column into contributions by feature, adding each flag's to its feature's."""
         return graph.op("MatMul", parts, graph.constant(np.eye(graph.width)[np.r_[self.columns, self.flagged]]))
 
 
@@ -69,7 +69,7 @@ def most_telling(matrix: Matrix, labels: Floats, count: int) -> Ints:
 
 
 def _moments(matrix: Matrix) -> tuple[Floats, Floats]:
-    """Means and standard deviations, which are 0 and 1 where a column gives none."""
+    """Each column's mean and standard deviation, with 0 and 1 as fallbacks for an empty or constant column."""
     with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
         columns = (column.astype(np.float64) for column in matrix.T)
         means, deviations = np.array([(np.nanmean(column), np.nanstd(column)) for column in columns]).T

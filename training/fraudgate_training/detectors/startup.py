@@ -9,7 +9,7 @@ _NOTICE = re.compile(rb"^(WARNING: All log messages before absl::InitializeLog|I
 
 
 def load_tensorflow() -> None:
-    """They come from C++, so it is the descriptor that is redirected. Anything else it says is passed on."""
+    """The notices come from C++, so file descriptor 2 is redirected. Any other output is passed on."""
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     os.environ["KERAS_BACKEND"] = "tensorflow"
     with tempfile.TemporaryFile() as held, os.fdopen(os.dup(2), "wb") as stderr:

@@ -13,36 +13,36 @@ from fraudgate.arrays import Floats, Ints, Matrix
 from fraudgate_training.export.fitted import Fitted
 from fraudgate_training.export.graphs import GraphBuilder
 
-Place = tuple[int, int]
-"""A tree and a node of it."""
+NodeId = tuple[int, int]
+"""A tree's index, and a node's index in that tree."""
 
 _POINTS, _WEIGHTS = (each / 2 for each in np.polynomial.legendre.leggauss(16))
 _POINTS += 0.5
 
 
 class Forest(NamedTuple):
-    roots: list[Place]
-    splits: dict[Place, tuple[int, list[Place]]]
-    """The feature and the two children."""
-    covers: dict[Place, float]
-    values: dict[Place, float]
-    """A leaf's own, and a split's average over the training rows below it."""
+    roots: list[NodeId]
+    splits: dict[NodeId, tuple[int, list[NodeId]]]
+    """Each split's feature and its two children."""
+    covers: dict[NodeId, float]
+    values: dict[NodeId, float]
+    """A leaf's value or, for a split, the average over the training rows below it."""
 
-    def credits(self, place: Place, shares: Floats, through: Floats, so_far: Floats) -> Iterator[tuple[Place, Floats]]:
-        """For each leaf below `place`, how far each feature on its path moved the tree's value.
+    def credits(self, node: NodeId, shares: Floats, through: Floats, so_far: Floats) -> Iterator[tuple[NodeId, Floats]]:
+        """For each leaf below `node`, how far each feature on its path moved the tree's value.
 
         Crediting each split with the change that it makes would favour the deep ones, which come last. These are
         those credits averaged over every order of the path's features, with each branch not taken at its average.
         `shares` is, by feature, the share of rows that its splits have let through so far.
         """
-        if place not in self.splits:
-            yield place, so_far + through * self.values[place]
+        if node not in self.splits:
+            yield node, so_far + through * self.values[node]
             return
-        feature, children = self.splits[place]
+        feature, children = self.splits[node]
         for child, other in (children, children[::-1]):
             narrower = shares.copy()
-            narrower[feature] *= self.covers[child] / self.covers[place]
-            # Each feature's part in the chance of getting to the child, integrated over how many others are known.
+            narrower[feature] *= self.covers[child] / self.covers[node]
+            # Each feature's Shapley share of the probability of reaching the child, by Gauss-Legendre quadrature.
             chances = _POINTS[:, None] + np.outer(1 - _POINTS, narrower)
             onward = (1 - narrower) * ((_WEIGHTS * chances.prod(axis=1)) @ (1 / chances))
             yield from self.credits(child, narrower, onward, so_far + (through - onward) * self.values[other])
@@ -80,18 +80,19 @@ class FittedTrees(Fitted):
 
     def add_score(self, graph: GraphBuilder) -> str:
         signed = graph.op("Concat", graph.features, graph.op("Neg", graph.features), axis=1)
-        return graph.op("TreeEnsembleRegressor", signed, domain="ai.onnx.ml", n_targets=1, **self._turned())
+        return graph.op("TreeEnsembleRegressor", signed, domain="ai.onnx.ml", n_targets=1, **self._nan_to_false())
 
-    def _turned(self) -> dict[str, Any]:
-        """The same trees, in which a missing value fails every split. One that it passed is asked of `-feature`.
+    def _nan_to_false(self) -> dict[str, Any]:
+        """The same trees, rewritten so that a missing value always takes the false branch.
 
-        ONNX Runtime then has no gaps to look for. It also keeps each false child next to its split in memory, and
-        a feature that was never missing sends a gap the way that most rows go.
+        A split that sent it to the true branch now tests the negated feature, with its children swapped. ONNX Runtime
+        then skips its check for NaN. It also stores each false child next to its parent, which is usually the common
+        path: a feature that was never missing in training sends NaN the way that most rows go.
         """
         nodes = {name: list(values) for name, values in self._ensemble.items()}
         yes, no, values = nodes["nodes_truenodeids"], nodes["nodes_falsenodeids"], nodes["nodes_values"]
         for at, mode in enumerate(nodes["nodes_modes"]):
-            # Infinity has no next value, and that of 0 is one which a CPU can be set to ignore.
+            # Infinity has no next float, and the one next to 0 is subnormal, which a CPU may flush to zero.
             if mode != b"LEAF" and nodes["nodes_missing_value_tracks_true"][at] and 1e-30 < abs(values[at]) < 1e30:
                 towards = {b"BRANCH_LT": np.inf, b"BRANCH_LEQ": -np.inf}[mode]
                 values[at] = float(np.nextafter(np.float32(-values[at]), np.float32(towards)))
@@ -101,7 +102,7 @@ class FittedTrees(Fitted):
         return nodes
 
     def add_contributions(self, graph: GraphBuilder, typical: Matrix) -> tuple[str, float]:
-        """The same trees with one output per feature, so that reasons cost one more walk and no more."""
+        """The same trees with one output per feature, so that reasons cost only one more traversal."""
         forest, nothing = self._forest, np.zeros(self.width)
         entries = [
             (*leaf, feature, float(credits[feature]))
@@ -120,7 +121,7 @@ class FittedTrees(Fitted):
 
     def work(self) -> float:
         covers = self._forest.covers
-        return sum(covers[place] / covers[place[0], 0] for place in self._forest.splits)
+        return sum(covers[node] / covers[node[0], 0] for node in self._forest.splits)
 
     def boundaries(self) -> tuple[Ints, Matrix]:
         values = np.array(self._ensemble["nodes_values"], np.float32)
@@ -130,30 +131,25 @@ class FittedTrees(Fitted):
     @cached_property
     def _forest(self) -> Forest:
         ensemble, covers = self._ensemble, self._leaf_covers()
-        values = dict(
-            zip(
-                zip(ensemble["target_treeids"], ensemble["target_nodeids"], strict=True),
-                ensemble["target_weights"],
-                strict=True,
-            )
-        )
+        leaves = zip(ensemble["target_treeids"], ensemble["target_nodeids"], strict=True)
+        values = dict(zip(leaves, ensemble["target_weights"], strict=True))
         columns = ("treeids", "nodeids", "modes", "featureids", "truenodeids", "falsenodeids")
         splits = {
             (tree, node): (feature, [(tree, yes), (tree, no)])
             for tree, node, mode, feature, yes, no in zip(*[ensemble[f"nodes_{name}"] for name in columns], strict=True)
             if mode != b"LEAF"
         }
-        cover: dict[Place, float] = {}
+        cover: dict[NodeId, float] = {}
 
-        def average(place: Place) -> None:
-            if place not in splits:
-                cover[place] = max(next(covers), 1e-12)
+        def average(node: NodeId) -> None:
+            if node not in splits:
+                cover[node] = max(next(covers), 1e-12)
                 return
-            children = splits[place][1]
+            children = splits[node][1]
             for child in children:
                 average(child)
-            cover[place] = sum(cover[child] for child in children)
-            values[place] = sum(cover[child] * values[child] for child in children) / cover[place]
+            cover[node] = sum(cover[child] for child in children)
+            values[node] = sum(cover[child] * values[child] for child in children) / cover[node]
 
         roots = [(tree, 0) for tree in dict.fromkeys(ensemble["nodes_treeids"])]
         for root in roots:

@@ -26,7 +26,7 @@ PARAMETERS = {
     # With rare frauds the first leaves have almost no curvature, and would take huge steps.
     "max_delta_step": 1,
 }
-_CROWD = 4000
+_SAMPLE_ROWS = 4000
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,14 +39,14 @@ class XGBoost(Detector):
 
     def _fit(self, matrix: Matrix, labels: Floats, seed: int) -> "FittedXGBoost":
         model = xgboost.XGBClassifier(random_state=seed, **self.parameters).fit(matrix, labels)
-        _send_unmet_gaps_with_the_crowd(model.get_booster(), matrix)
+        _send_missing_to_larger_child(model.get_booster(), matrix)
         return FittedXGBoost(model)
 
 
-def _send_unmet_gaps_with_the_crowd(booster: xgboost.Booster, matrix: Matrix) -> None:
-    """As scikit-learn does for a feature that was never missing. XGBoost would send them all to the right."""
+def _send_missing_to_larger_child(booster: xgboost.Booster, matrix: Matrix) -> None:
+    """For features never missing in training, send NaN to the larger child as scikit-learn does, not always right."""
     saved, complete = json.loads(booster.save_raw("json")), np.isnan(matrix).sum(axis=0) == 0
-    sample = xgboost.DMatrix(matrix[:: len(matrix) // _CROWD + 1])
+    sample = xgboost.DMatrix(matrix[:: len(matrix) // _SAMPLE_ROWS + 1])
     leaves = booster.predict(sample, pred_leaf=True).reshape(sample.num_row(), -1).astype(np.int64)
     for tree, reached in zip(saved["learner"]["gradient_booster"]["model"]["trees"], leaves.T, strict=True):
         rows = np.bincount(reached, minlength=len(tree["left_children"])).tolist()
@@ -71,12 +71,9 @@ class FittedXGBoost(FittedTrees):
         ensemble = ensemble_of(onnxmltools.convert_xgboost(self.model, initial_types=inputs))
         # Converters have lost the intercept before, so it is taken from the model: its first round's
         # margin, less that round's leaf.
+        booster, row = self.model.get_booster(), np.zeros((1, self.width))
         margins = [
-            self.model.get_booster().predict(
-                xgboost.DMatrix(np.zeros((1, self.width)), base_margin=start),
-                output_margin=True,
-                iteration_range=(0, 1),
-            )[0]
+            booster.predict(xgboost.DMatrix(row, base_margin=start), output_margin=True, iteration_range=(0, 1))[0]
             for start in (None, np.zeros(1))
         ]
         return ensemble | {"base_values": [float(margins[0] - margins[1])]}

@@ -13,17 +13,16 @@ def _figures(bundle: Bundle) -> str:
     rows = [["Model", "Average precision", "ROC AUC", "Log loss", "Frauds seen", "Frauds expected", "Fast"]]
     for name, entry in bundle.manifest.models.items():
         metrics = entry.metrics
-        rows.append(
-            [
-                name + " (default)" * (name == bundle.manifest.default_model),
-                f"{metrics['average_precision']:.3f}",
-                f"{metrics['roc_auc']:.3f}",
-                f"{metrics['log_loss']:.5f}",
-                f"{metrics['frauds']:,.0f}",
-                f"{metrics['expected_frauds']:,.0f}",
-                "yes" if entry.work <= FAST_WORK else "no",
-            ]
-        )
+        row = [
+            name + " (default)" * (name == bundle.manifest.default_model),
+            f"{metrics['average_precision']:.3f}",
+            f"{metrics['roc_auc']:.3f}",
+            f"{metrics['log_loss']:.5f}",
+            f"{metrics['frauds']:,.0f}",
+            f"{metrics['expected_frauds']:,.0f}",
+            "yes" if entry.work <= FAST_WORK else "no",
+        ]
+        rows.append(row)
     return aligned(rows)
 
 

@@ -92,8 +92,8 @@ class Ranking:
         return {name: float(value) for name, value in _ranking_figures(self._cells(self._steps)).items()}
 
     def estimates(self, seed: int = 0) -> dict[str, Estimate]:
-        """With many frauds, neighbours share a step while resampling, and the small bias of that is taken out."""
-        # The top steps stay apart, since recall at a tiny false-positive rate may lie among them.
+        """With many frauds, nearby thresholds are merged for resampling, and the small bias of that is corrected."""
+        # The highest thresholds are never merged, since recall at a tiny false-positive rate may depend on them.
         cells = self._cells(np.union1d(self._spread(_MOST_STEPS), self._steps[:_TOP_STEPS])[::-1])
         coarse, resampled = _ranking_figures(cells), _ranking_figures(_resampled(cells, seed))
         return {
@@ -117,7 +117,7 @@ class Ranking:
         return np.unique(np.quantile(self._frauds, np.linspace(0, 1, most), method="lower"))[::-1]
 
     def _cells(self, steps: Floats) -> Floats:
-        """Down the steps: the legitimate rows above each, those tied with it and its frauds; then the rest."""
+        """For each falling threshold, count legitimate rows above it, those tied, and frauds. The rest come last."""
         above, reached = (
             len(self._legitimate) - np.searchsorted(self._legitimate, steps, side) for side in ("right", "left")
         )
@@ -148,7 +148,7 @@ def ratio_of_totals(values: Floats, bases: Floats, seed: int = 0) -> Estimate:
 
 
 def _resampled_sums(first: Floats, second: Floats, seed: int) -> list[Floats]:
-    """Rows whose values agree to within a tenth or so share a cell, at their mean."""
+    """Bootstrap both sums. Rows whose values agree to about 10% are drawn as one group, at their mean."""
     rows = ((first != 0) | (second != 0)).nonzero()[0]
     pairs = np.c_[first[rows], second[rows]]
     keys = np.sign(pairs) * np.round(8 * np.log2(np.abs(pairs), where=pairs != 0, out=np.zeros_like(pairs)) + 1e4)

@@ -24,7 +24,7 @@ from fraudgate_training.evaluation.sample import Sample
 FEWEST_FRAUDS = 3
 IN_FORCE = "Costs in force"
 _FACTORS = sorted(np.geomspace(1 / 32, 32, 41).tolist(), key=lambda factor: abs(np.log(factor)))
-"""Nearest to the costs in force first, so that those win a tie."""
+"""The factors nearest to 1 come first, so that the costs in force win a tie."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,7 +39,7 @@ class OperatingPoint(msgspec.Struct, frozen=True):
     goal: str
     costs: dict[str, float | None]
     threshold: float
-    """Above which a payment of the median amount is declined."""
+    """The probability above which a payment of the median amount is declined."""
     chosen_on: Consequences
     measured_on: Consequences
     """Both are priced at the costs in force."""

@@ -1,8 +1,8 @@
 """Telling whether a bundle was trained on the rows that it is being measured on.
 
-The manifest's sketch holds a few hundred exact hashes, which a small file would seldom meet. So training also
-leaves a bitmap in which every row sets one bit. Two in five strangers find their bit set too: it says
-nothing about any one payment, and gives away a file of a dozen training rows.
+The manifest's sketch holds a few hundred exact hashes, which a small file would seldom contain. So training also
+leaves a bitmap in which every row sets one bit. Two in five unrelated rows find their bit set too, so the bitmap
+reveals nothing about any one payment, yet it detects a file of a dozen training rows.
 """
 
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""The report's two files: a page that needs nothing else, and its figures as JSON."""
+"""The report's two files: a self-contained HTML page, and its figures as JSON."""
 
 from functools import cache
 from pathlib import Path
@@ -22,7 +22,7 @@ class _WithCurves(msgspec.Struct):
 
 
 def learning_curves(bundle: Bundle) -> Curves:
-    """From the report that training left beside the bundle, if it is still there."""
+    """Read the curves from the report that training left in the bundle's folder, if it is still there."""
     try:
         kept = msgspec.json.decode((Path(bundle.origin) / FIGURES).read_bytes(), type=_WithCurves)
     except (OSError, msgspec.DecodeError):

@@ -37,7 +37,7 @@ _TIMING_SECONDS = 0.02
 
 
 class Band(msgspec.Struct, frozen=True):
-    """Payments with like probabilities, and how many of them were frauds."""
+    """Payments with similar probabilities, and how many of them were frauds."""
 
     payments: int
     frauds: int
@@ -80,7 +80,7 @@ class Comparison(msgspec.Struct, frozen=True):
     p_value: float
     adjusted_p_value: float
     second_saves: Estimate
-    """The first's cost less the second's."""
+    """The first model's cost minus the second's."""
 
 
 class Outcome(NamedTuple):
@@ -94,9 +94,8 @@ class Outcome(NamedTuple):
     def of(cls, sample: Sample, model: str, costs: Costs) -> "Outcome":
         payments = sample.dataset.payments
         decisions = Policy(costs).decide(payments, sample.probabilities[model]).actions
-        return cls(
-            sample.measured(model), decisions, costs.incurred(decisions, sample.dataset.labels, payments.amounts)
-        )
+        incurred = costs.incurred(decisions, sample.dataset.labels, payments.amounts)
+        return cls(sample.measured(model), decisions, incurred)
 
 
 def performance(
@@ -151,7 +150,7 @@ def _cost_curve(probabilities: Floats, if_approved: Floats, if_declined: Floats)
 def _reliability(labels: Floats, probabilities: Floats) -> list[Band]:
     """Bands widen by steps of three, since even ones would put nearly every payment in the first.
 
-    One that expects too few frauds to judge joins the next. The intervals are Clopper and Pearson's.
+    A band with too few expected frauds is merged with the next. The intervals are Clopper and Pearson's.
     """
     narrow = np.searchsorted(_RELIABILITY_EDGES, probabilities)
     joined, band, gathered = [], 0, 0.0
@@ -189,7 +188,7 @@ def _card_precision(dataset: Dataset, rows: Flags, scores: Floats, k: int) -> Ca
 
 
 def _microseconds_per_row(model: Model, matrix: Matrix, batch: int) -> float:
-    """The lower quartile of some calls, which a busy machine disturbs least."""
+    """Time several calls and take the lower quartile, which a busy machine disturbs least."""
     times: list[float] = []
     until = perf_counter() + _TIMING_SECONDS
     while len(times) < 5 or perf_counter() < until:

@@ -22,7 +22,7 @@ class Amounts(msgspec.Struct, frozen=True):
     mean: float
     quantiles: dict[str, float]
     shares: list[float]
-    """By size, between the profile's `amount_edges`. The first and last bins take what lies beyond."""
+    """The share of payments in each bin of `amount_edges`. The outer bins include everything beyond them."""
 
 
 class Profile(msgspec.Struct, frozen=True):
@@ -80,7 +80,7 @@ def _amounts(amounts: Floats, edges: Floats) -> Amounts:
 
 
 def _correlations(sample: Sample) -> dict[str, float]:
-    """Over the rows that have each feature. Sums are taken in chunks, so that memory stays flat."""
+    """Each feature is correlated over the rows that have it. Sums are taken in chunks, to bound memory."""
     manifest = sample.bundle.manifest
     encoder, typical = manifest.encoder(), np.array([feature.typical for feature in manifest.features])
     sums = np.zeros((5, len(typical)))
@@ -98,7 +98,7 @@ def _correlations(sample: Sample) -> dict[str, float]:
 
 
 def reason_counts(sample: Sample, scorer: Scorer, flagged: Ints, seed: int) -> ReasonCounts:
-    """From a random share of the alerts, if there are many. Codes name features, and never their values."""
+    """Count reason codes, on a random sample if there are many alerts. Codes name features, never their values."""
     most = int(np.clip(_EXPLAINING_WORK / (scorer.model.work + 1), 50, _MOST_EXPLAINED))
     part = sample.dataset.take(np.random.default_rng(seed).permutation(flagged)[:most])
     reasons = scorer.assess(part.payments, part.history).reasons if len(part) else {}

@@ -26,7 +26,7 @@ class Report(msgspec.Struct, frozen=True):
     deciding_model: str
     costs: dict[str, float | None]
     threshold: float
-    """Above which a payment of the median amount is declined."""
+    """The probability above which a payment of the median amount is declined."""
     resamples: int
     seed: int
     trained_on_share: float

@@ -34,7 +34,7 @@ class Sample:
     dataset: Dataset
     probabilities: Mapping[str, Floats]
     scores: Mapping[str, Floats]
-    """What ranks the rows. Held-out probabilities come from several calibrations, which would shuffle them."""
+    """Used to rank the rows. Held-out probabilities come from several calibrations, which would change the order."""
     source: str
     trained_on_share: float = 0.0
     estimated_labels: int = 0

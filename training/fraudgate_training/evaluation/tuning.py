@@ -38,7 +38,7 @@ SPACES: dict[str, dict[str, list[Any]]] = {
         "legitimate_per_fraud": [None, 200, 50],
     },
 }
-"""Quickest first, so that time which one leaves goes to the next. A network takes too long to fit many times."""
+"""The quickest model is first, so that its unused time goes to the next. Networks are too slow to tune."""
 _HOPELESS = 0.03
 
 
@@ -93,7 +93,7 @@ def _matrices(dataset: Dataset, fold: Fold) -> _Matrices:
 
 
 def varied(detector: Detector, changes: dict[str, Any]) -> Detector:
-    """A name that is no field of the detector is a parameter of its library."""
+    """Copy the detector with `changes`. A name that is not one of its fields is passed on to its library."""
     own = {name: value for name, value in changes.items() if hasattr(detector, name)}
     if library := {name: value for name, value in changes.items() if name not in own}:
         own["parameters"] = {**vars(detector)["parameters"], **library}

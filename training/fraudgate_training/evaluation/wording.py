@@ -102,17 +102,16 @@ def summary(report: Report) -> str:
     rows = [["Model", "Frauds stopped", "Good stopped", "MCC", "Average precision (95%)", "Saving", "µs"]]
     for name, figures in report.models.items():
         precision = figures.metrics["average_precision"]
-        rows.append(
-            [
-                name,
-                f"{figures.confusion.true_positives:,} of {figures.frauds:,}",
-                f"{figures.confusion.false_positives:,}",
-                f"{figures.metrics['mcc'].value:.3f}",
-                f"{precision.value:.3f} ({precision.low:.3f} to {precision.high:.3f})",
-                share(figures.saved_share.value),
-                f"{figures.single_row_microseconds:,.0f}",
-            ]
-        )
+        row = [
+            name,
+            f"{figures.confusion.true_positives:,} of {figures.frauds:,}",
+            f"{figures.confusion.false_positives:,}",
+            f"{figures.metrics['mcc'].value:.3f}",
+            f"{precision.value:.3f} ({precision.low:.3f} to {precision.high:.3f})",
+            share(figures.saved_share.value),
+            f"{figures.single_row_microseconds:,.0f}",
+        ]
+        rows.append(row)
     paragraphs = [*(f"Warning: {warning}" for warning in report.warnings), headline(report), aligned(rows)]
     if report.comparisons:
         paragraphs.append(f"{advice(report)} {differences(report)}")

@@ -11,7 +11,7 @@ from fraudgate.arrays import Floats
 from fraudgate_training.export.graphs import DOUBLE, FLOAT, GraphBuilder
 
 Link = Literal["identity", "logit", "log"]
-"""What turns a raw score into something like log-odds: it already is, or is a vote share, or a distance."""
+"""The transform that makes a raw score resemble log-odds: logit for a vote share, and log for a distance."""
 
 LOG_ODDS_RANGE = (-25.0, 15.0)
 """Keeps a float32 probability strictly between 0 and 1."""

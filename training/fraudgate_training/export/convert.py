@@ -30,14 +30,13 @@ class Reasons(NamedTuple):
     base_score: float
 
 
-def export(name: str, fitted: Fitted, calibration: Calibration, rows: Matrix, *, gaps: bool = True) -> bytes:
-    """One graph with the scaling, the model and the calibration. It must match the model around `rows`."""
+def export(name: str, fitted: Fitted, calibration: Calibration, rows: Matrix, *, probe: bool = True) -> bytes:
+    """Build one graph of the scaling, model and calibration, and check it against the model on and near `rows`."""
     builder = GraphBuilder(rows.shape[1])
     graph = calibration.finish(builder, fitted.add_score(builder))
-    probes = _probes(fitted, rows) if gaps else rows
-    errors = np.abs(
-        Graph(graph, work=fitted.work()).run("log_odds", probes) - calibration.log_odds(fitted.scores(probes))
-    )
+    probes = _probes(fitted, rows) if probe else rows
+    expected = calibration.log_odds(fitted.scores(probes))
+    errors = np.abs(Graph(graph, work=fitted.work()).run("log_odds", probes) - expected)
     if not errors.max() <= PARITY_TOLERANCE:
         raise ModelError(
             f"The ONNX export of {name} differs from the trained model by up to {errors.max():.3g} in log-odds, so "
@@ -53,7 +52,7 @@ def exported_scores(name: str, fitted: Fitted, link: Link, held_out: Matrix) -> 
 
 
 def served_form(name: str, fitted: Fitted, link: Link, held_out: Matrix, labels: Floats) -> Served:
-    """The fastest form of a model that ranks the held-out rows as well, and its scores of them."""
+    """Choose int8 if it ranks the held-out rows nearly as well as float32. Their scores are returned too."""
     scores = exported_scores(name, fitted, link, held_out)
     if (fast := fitted.in_int8()) is None:
         return Served(fitted, scores)
@@ -78,11 +77,11 @@ def export_reasons(name: str, fitted: Fitted, rows: Matrix, typical: Matrix) -> 
 
 
 def _probes(fitted: Fitted, rows: Matrix) -> Matrix:
-    """Some of `rows`; the same with gaps; and the same at, and one float32 step either side of, splits."""
+    """Test rows: a sample of `rows`, copies with missing values, and copies at and one float32 step from splits."""
     random = np.random.default_rng(0)
     sample = rows[random.permutation(len(rows))[:_PARITY_ROWS]]
-    gapped = sample[: _PARITY_ROWS // 10]
-    probes = [sample, np.where(random.random(gapped.shape) < 0.1, np.float32(np.nan), gapped)]
+    few = sample[: _PARITY_ROWS // 10]
+    probes = [sample, np.where(random.random(few.shape) < 0.1, np.float32(np.nan), few)]
     features, values = fitted.boundaries()
     chosen = random.permutation(len(features))[:_PARITY_ROWS]
     for towards in (np.float32(-np.inf), values[chosen], np.float32(np.inf)):

@@ -24,7 +24,7 @@ class Fitted(ABC):
 
     @abstractmethod
     def work(self) -> float:
-        """Roughly the tree nodes that one row visits, or an equal amount of arithmetic."""
+        """The compute cost of one row, roughly in tree nodes visited or the equivalent arithmetic."""
 
     def add_contributions(self, graph: GraphBuilder, typical: Matrix) -> tuple[str, float] | None:
         """Add each feature's part of the raw score, and give the base that the parts are added to.

@@ -47,22 +47,13 @@ class GraphBuilder:
         return str(graph.output[0].name)
 
     def finish(self, **outputs: str) -> bytes:
-        nodes = [
-            *self._nodes,
-            *(helper.make_node("Identity", [value], [name]) for name, value in outputs.items()),
-        ]
-        graph = helper.make_graph(
-            nodes,
-            "fraudgate",
-            [helper.make_tensor_value_info(self.features, FLOAT, ["rows", self.width])],
-            [
-                helper.make_tensor_value_info(
-                    name, FLOAT, ["rows", self.width] if name == "contributions" else ["rows"]
-                )
-                for name in outputs
-            ],
-            self._constants,
-        )
+        def declared(name: str) -> onnx.ValueInfoProto:
+            shape: list[str | int] = ["rows", self.width] if name in (self.features, "contributions") else ["rows"]
+            return helper.make_tensor_value_info(name, FLOAT, shape)
+
+        nodes = [*self._nodes, *(helper.make_node("Identity", [value], [name]) for name, value in outputs.items())]
+        results = [declared(name) for name in outputs]
+        graph = helper.make_graph(nodes, "fraudgate", [declared(self.features)], results, self._constants)
         opsets = [helper.make_opsetid("", OPSET), helper.make_opsetid("ai.onnx.ml", ML_OPSET)]
         model = helper.make_model(graph, opset_imports=opsets, ir_version=IR_VERSION, producer_name="fraudgate")
         return bytes(model.SerializeToString(deterministic=True))

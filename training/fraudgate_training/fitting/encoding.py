@@ -18,7 +18,7 @@ _MANY = 100
 def fit_encoding(dataset: Dataset) -> tuple[dict[str, CategoryTable], Matrix]:
     """The tables, and the dataset's matrix to fit on.
 
-    In that matrix a row's risk comes from other rows' labels, or a rare category would carry its own.
+    In that matrix a row's risk comes from other rows' labels. Otherwise a rare category would leak the row's label.
     """
     tables, risks = {}, {}
     for name in dataset.schema.names("category"):
@@ -29,16 +29,11 @@ def fit_encoding(dataset: Dataset) -> tuple[dict[str, CategoryTable], Matrix]:
         is_known = np.isin(np.arange(len(values)), known)
         prior = float(dataset.labels.mean())
         overall = _risks(codes, dataset.labels, is_known, prior)
-        tables[name] = CategoryTable(
-            known={
-                values[code] or MISSING_CATEGORY: (
-                    round(float(overall[code]), 4),
-                    float(f"{rows[code] / len(codes):.4g}"),
-                )
-                for code in known.tolist()
-            },
-            unseen=(round(float(logit(prior)), 4), 0.0),
-        )
+        entries = {
+            values[code] or MISSING_CATEGORY: (round(float(overall[code]), 4), float(f"{rows[code] / len(codes):.4g}"))
+            for code in known.tolist()
+        }
+        tables[name] = CategoryTable(known=entries, unseen=(round(float(logit(prior)), 4), 0.0))
         parts, risks[f"{name}_risk"] = _parts(dataset), np.empty(len(codes))
         for part in range(_PARTS):
             others = _risks(codes[parts != part], dataset.labels[parts != part], is_known, prior)
@@ -48,14 +43,14 @@ def fit_encoding(dataset: Dataset) -> tuple[dict[str, CategoryTable], Matrix]:
         if feature.kind == "risk":
             matrix[:, column] = risks[feature.name]
             if len(tables[feature.subject].known) > _MANY:
-                # New values will keep coming. Passing some rows off as such teaches that they are ordinary.
+                # Unseen values will keep arriving. Marking some rows as unseen teaches the model that this is normal.
                 hidden = np.random.default_rng(column).random(len(matrix)) < 0.1
                 matrix[hidden, column : column + 2] = tables[feature.subject].unseen
     return tables, matrix
 
 
 def _parts(dataset: Dataset) -> Ints:
-    """Short stretches of time, dealt out in turn.
+    """Assign each row to a part, by cycling through short periods of time.
 
     Frauds that are close in time give each other away, but a part that was one long stretch would see a new
     pattern's category at its old risk.

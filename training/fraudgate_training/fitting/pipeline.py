@@ -40,7 +40,7 @@ class Candidate:
     fitted: Fitted = field(init=False)
     calibration: Calibration = field(init=False)
     log_odds: Floats = field(init=False)
-    """Calibrated without the row's own label, so that figures from them are honest."""
+    """Calibrated without the row's own label, so that metrics computed from them are not optimistic."""
     members: list[str] = field(default_factory=list)
     work: float = 0.0
     notes: tuple[str, ...] = ()
@@ -61,7 +61,7 @@ class Training:
     split: Split
     candidates: dict[str, Candidate]
     clearly_better: list[str]
-    """Models that beat the default scorer on validation, but are too slow to be it."""
+    """Models that beat the default scorer on validation, but are too slow to be the default."""
 
 
 def choose(names: Sequence[str] | None) -> tuple[list[Detector], bool]:
@@ -196,7 +196,7 @@ def _export(
 
     for name, candidate in candidates.items():
         rows = inputs_of(candidate, probes)
-        files[f"{name}.onnx"] = export(name, candidate.fitted, candidate.calibration, rows, gaps=not candidate.members)
+        files[f"{name}.onnx"] = export(name, candidate.fitted, candidate.calibration, rows, probe=not candidate.members)
         opened[name] = Graph(files[f"{name}.onnx"], work=candidate.work)
         base_score = base_log_odds = None
         if reasons := export_reasons(name, candidate.fitted, rows, typical):
@@ -242,7 +242,7 @@ def _default(candidates: dict[str, Candidate], labels: Floats) -> tuple[str, lis
 
     default, *others = sorted(eligible, key=lambda name: (name == ANOMALY_MODEL, -candidates[name].held_out.sum()))
     for name in others:
-        # A model with one hold-out has met few frauds, and could win by luck.
+        # A model with one hold-out was measured on few frauds, so it needs a margin to rule out luck.
         if gain(name, default, 2 * (candidates[name].held_out.sum() < candidates[default].held_out.sum())):
             default = name
     return default, [name for name in candidates if name not in eligible and gain(name, default, 2)]

@@ -19,7 +19,7 @@ def feature_references(dataset: Dataset, matrix: Matrix) -> list[FeatureReferenc
     for feature, column in zip(features_of(dataset.schema), matrix.T, strict=True):
         legitimate = _quantiles(column[dataset.labels == 0], list(QUANTILE_LEVELS))
         edges = sorted(set(_quantiles(column, [tenth / 10 for tenth in range(1, 10)])))
-        # Shown in reasons and compared with inputs as sent, so 19.99 must not be its float32 neighbour.
+        # Quantiles are shown in reasons and compared with raw inputs, so 19.99 must not become 19.9899998.
         quantiles = [float(str(np.float32(value))) for value in legitimate]
         references.append(
             FeatureReference(name=feature.name, quantiles=quantiles, distribution=Distribution.of(column, edges))
@@ -34,7 +34,7 @@ def _quantiles(column: Floats | Matrix, levels: list[float]) -> list[float]:
 
 
 def known_inputs(matrix: Matrix, labels: Floats) -> Matrix:
-    """Rows whose every cell comes from a different payment: some legitimate, some fraudulent, a few with gaps."""
+    """Rows whose every cell comes from a different payment: some legitimate, some fraudulent, a few with NaNs."""
     random = np.random.default_rng(0)
     shape = (_KNOWN_ROWS, matrix.shape[1])
     frauds, others = (random.choice((labels == label).nonzero()[0], shape) for label in (1, 0))
@@ -49,7 +49,7 @@ def anomaly_table(legitimate_scores: Floats) -> tuple[list[float], list[float]]:
     levels = np.r_[np.linspace(0, 0.99, 100), 1 - np.geomspace(0.009, 1e-6, 80), 1]
     ordered = np.sort(legitimate_scores)
     scores = np.unique(np.quantile(ordered, levels, method="inverted_cdf"))
-    # Just past a score that many rows tie at, all of them count as more ordinary.
+    # Add a point just above each score, so that all the rows tied at that score count as below it.
     scores = np.unique(np.r_[scores, np.nextafter(scores, np.inf)])
     return scores.tolist(), (np.searchsorted(ordered, scores) / len(ordered)).round(7).tolist()
 

@@ -1,4 +1,4 @@
-"""Which rows validate which: random folds, or later blocks when payments have a time."""
+"""Splitting rows for validation: random folds, or later blocks of time when payments have a time."""
 
 from typing import NamedTuple
 
@@ -48,13 +48,13 @@ def _fewest(dataset: Dataset, rows: Ints) -> int:
 
 
 def _at_random(dataset: Dataset, seed: int) -> Split:
-    """Duplicates are dealt out together, so that none is on both sides."""
+    """Duplicate rows go into the same fold, so that none is both fitted on and held out."""
     has_fraud = np.bincount(dataset.groups, dataset.labels) > 0
     fold_of_group = np.zeros(len(has_fraud), np.int64)
     if len(has_fraud) >= 2 * FOLDS and has_fraud.sum() >= FOLDS:
         strata = has_fraud if (~has_fraud).sum() >= FOLDS else np.zeros(len(has_fraud))
-        dealer = StratifiedKFold(FOLDS, shuffle=True, random_state=seed)
-        for number, (_, groups) in enumerate(dealer.split(strata, strata)):
+        splitter = StratifiedKFold(FOLDS, shuffle=True, random_state=seed)
+        for number, (_, groups) in enumerate(splitter.split(strata, strata)):
             fold_of_group[groups] = number
     fold_of_row = fold_of_group[dataset.groups]
     folds = [
@@ -68,7 +68,7 @@ def _by_time(dataset: Dataset) -> Split:
     assert times is not None
     first, *starts = np.quantile(times, [0.001, *_BLOCK_STARTS], method="lower")
     delay = dataset.schema.label_delay_seconds
-    # A live model is always one label delay out of date. The gap is left if it costs at most half the rows.
+    # A live model is always one label delay out of date. Leave that gap unless it costs over half the rows.
     gap = delay if delay <= (starts[0] - first) / 2 else 0.0
     folds = [
         Fold((times < start - gap).nonzero()[0], ((times >= start) & (times < end)).nonzero()[0])

@@ -20,11 +20,11 @@ _BOOKMARK, _KNOWLEDGE = "learning.json", "dqn.npz"
 
 class Bookmark(msgspec.Struct, frozen=True):
     ledger: str
-    """The fingerprint of its hash key. Sequence numbers mean nothing in another ledger."""
+    """The fingerprint of the ledger's hash key. Sequence numbers mean nothing in another ledger."""
     features: list[str]
     payment: int = 0
     label: int = 0
-    """With `payment`, the newest sequence numbers that the ledger had."""
+    """`payment` and `label` are the newest sequence numbers that the ledger had."""
     until: float = 0.0
     """Later payments were left for the test."""
 
@@ -51,7 +51,7 @@ class Bookmark(msgspec.Struct, frozen=True):
 
 
 def write_knowledge(folder: Path, knowledge: "Knowledge") -> None:
-    """Weights alone. The replay memory is the ledger, so `prune` and `erase` leave no copy of a payment here."""
+    """Save no payments: the ledger is the replay memory, so `prune` and `erase` have no copy to remove here."""
     np.savez(folder / _KNOWLEDGE, *knowledge.weights, allow_pickle=False, **vars(knowledge.scaler))
 
 

@@ -58,9 +58,8 @@ class Learner:
     def learn(self, now: float, *, afresh: bool = False) -> Round:
         """Nothing changes on disk until the challenger is whole, so a round that is cut short is simply run again."""
         manifest, previous = Bundle.read(self.store.current).manifest, self.store.challenger
-        blank = Bookmark(
-            self.ledger.hasher.fingerprint, [feature.name for feature in features_of(manifest.input_schema)]
-        )
+        names = [feature.name for feature in features_of(manifest.input_schema)]
+        blank = Bookmark(self.ledger.hasher.fingerprint, names)
         before = blank if afresh else blank.read(previous)
         window, after = self._read(manifest.input_schema, before, now)
         fresh = before.unread(self.ledger, window)

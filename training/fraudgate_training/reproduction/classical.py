@@ -50,7 +50,7 @@ def others(study: Study) -> list[Finding]:
 
 
 def _searched(hold_out: HoldOut, name: str) -> Floats:
-    """The best candidate's place in its grid, followed by its probabilities for the test rows."""
+    """The best candidate's index in its grid, followed by its probabilities for the test rows."""
     hold_out.study.on_step(f"Tuning {name}")
     # The MLP's epochs are capped on purpose.
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):

@@ -22,7 +22,7 @@ _MEASURES = {"accuracy": "Accuracy", "precision": "Precision", "recall": "Recall
 _PUBLISHED = {"unbalanced": (0.686, 0.268, 0.635, 0.377, 0.536), "balanced": (0.690, 0.689, 0.675, 0.682, 0.678)}
 
 Model = Callable[[Matrix, Floats, Matrix, int], Floats]
-"""From rows to fit on, their labels, rows to test on and a seed, to a score that is above 0.5 for a fraud."""
+"""Takes training rows, their labels, test rows and a seed. Returns scores that are above 0.5 for a fraud."""
 
 
 def run(study: Study, *, seeds: int = SEEDS, episodes: int = EPISODES) -> list[Finding]:
@@ -86,7 +86,7 @@ def _paper(fitting: Matrix, labels: Floats, testing: Matrix, seed: int, *, episo
 
 
 def _ours(fitting: Matrix, labels: Floats, testing: Matrix, seed: int) -> Floats:
-    """As it is served: calibrated on a fifth that it was not fitted on, and scored through ONNX."""
+    """Our DQN as it is served: calibrated on a held-out fifth of the rows, and scored through ONNX."""
     rows, held_out = train_test_split(np.arange(len(labels)), test_size=0.2, stratify=labels, random_state=seed)
     fitted = DQN().fit(fitting[rows], labels[rows], seed)
     scores = exported_scores(DQN.name, fitted, DQN.link, np.r_[fitting[held_out], testing])

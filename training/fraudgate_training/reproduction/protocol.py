@@ -114,7 +114,7 @@ class HoldOut:
 
 
 def measured(labels: Floats, probabilities: Floats) -> Row:
-    """At the paper's threshold of 0.5."""
+    """The metrics at the paper's threshold of 0.5."""
     if not labels.any():
         raise DataError("The test rows hold no fraud. Use the file from `fraudgate fetch ulb`.")
     confusion = Confusion.of(labels, probabilities > 0.5)

@@ -23,7 +23,7 @@ from fraudgate_training.evaluation.tables import aligned
 COLUMNS = ("Time", *(f"V{number}" for number in range(1, 29)), "Amount")
 LABEL = "Class"
 BALANCED_SIZE = 1000
-"""Of each class in the paper's balanced sample."""
+"""The number of rows of each class in the paper's balanced sample."""
 _LIBRARIES = re.compile("fraudgate|imbalanced|keras|numpy|scikit|tensorflow|xgboost")
 
 Cell = str | int | float | None
@@ -104,7 +104,7 @@ class Study:
         return np.sort(np.unique(np.c_[self.numbers, self.labels], axis=0, return_index=True)[1])
 
     def remembered(self, recipe: str, compute: Callable[[], Floats]) -> Floats:
-        """Scores are kept on disk under the data, the libraries' versions and `recipe`: no model is fitted twice."""
+        """Cache scores on disk, keyed by the data, library versions and `recipe`, so that no model is fitted twice."""
         key = hashlib.sha256(f"{self.digest} {_versions()} {recipe}".encode()).hexdigest()
         path = self.folder / "scores" / f"{key[:16]}.npy"
         if not path.is_file():

@@ -58,7 +58,7 @@ def weights(study: Study) -> list[Finding]:
     labels, plain = hold_out.test_labels, varied(recipe("xgboost"), {"legitimate_per_fraud": None})
     for weight in (10, 100):
         weighted = hold_out.probabilities(varied(plain, {"scale_pos_weight": weight}))
-        # Weighting multiplies the odds, so declining above 0.5 is the cost rule on the odds divided again.
+        # Weighting multiplies the odds. With the weight divided out, the cost rule declines the rows above 0.5.
         versions = {
             f"frauds weigh {weight}, declined above 0.5": weighted / (weighted + weight * (1 - weighted)),
             "unweighted, by the cost rule": hold_out.probabilities(plain),

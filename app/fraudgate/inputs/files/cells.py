@@ -21,7 +21,7 @@ _NO_NUMBER = ["", "null", "\\n", "#n/a", "n/a", "na", "nan", "none"]
 _SERIAL_DAYS = (36_526, 54_789)
 """The years 2000 to 2049, as spreadsheets number their days."""
 
-_EITHER_WAY = r"^[+-]?[1-9]\d{0,2}[.,]\d{3}$"
+_AMBIGUOUS = r"^[+-]?[1-9]\d{0,2}[.,]\d{3}$"
 _GROUPING = {".": "[,' \u00a0\u202f\u2019]", ",": "[.' \u00a0\u202f\u2019]"}
 _SPELLING = {
     mark: rf"^[+-]?([1-9]\d{{0,2}}({group}\d{{2,3}})*{group}\d{{3}}|\d*)([{mark}]\d*)?([eE][+-]?\d+)?$"
@@ -77,13 +77,13 @@ class Cells:
         return [self._number_column(chunk, name) for name in names]
 
     def _learn_marks(self, columns: list[pl.Series]) -> None:
-        """By a vote of each column's first cells that can be read only one way."""
+        """Choose each column's decimal mark by a majority of its first unambiguous cells."""
         cells = pl.concat(columns)
-        places = cells.str.contains("[.,]").arg_true()
-        telling = pl.DataFrame({"column": places // len(columns[0]), "text": cells.gather(places).str.strip_chars()})
-        telling = telling.filter(~pl.col("text").str.contains(_EITHER_WAY)).group_by("column").head(200)
+        marked = cells.str.contains("[.,]").arg_true()
+        clear = pl.DataFrame({"column": marked // len(columns[0]), "text": cells.gather(marked).str.strip_chars()})
+        clear = clear.filter(~pl.col("text").str.contains(_AMBIGUOUS)).group_by("column").head(200)
         points, commas = (
-            np.bincount(telling["column"].filter(spelt_as(telling["text"], mark).is_not_null()), minlength=len(columns))
+            np.bincount(clear["column"].filter(spelt_as(clear["text"], mark).is_not_null()), minlength=len(columns))
             for mark in ".,"
         )
         for column, point, comma in zip(columns, points, commas, strict=True):
@@ -94,7 +94,7 @@ class Cells:
         if mark := self._decimal or self._marks.get(name):
             return mark
         text = chunk[name].str.strip_chars()
-        unsure = text.str.contains(_EITHER_WAY).fill_null(False)
+        unsure = text.str.contains(_AMBIGUOUS).fill_null(False)
         if not unsure.any():
             return "."
         elsewhere = set(self._marks.values())
@@ -159,13 +159,11 @@ class Cells:
     def times(self, chunk: pl.DataFrame, names: Sequence[str], read: Callable[[str], float]) -> Floats:
         parts = pl.DataFrame([as_text(chunk[name]) for name in names])
         times = self.floats(chunk, parts.select(pl.concat_str(pl.all(), separator=" ")).to_series(), read)
-        # Seconds counted from a file's start pass through this range too, but do not begin in it.
+        # Only the first chunk with times is checked: seconds since a file's start may reach this range later.
         if names[0] not in self._with_times and (given := ~np.isnan(times)).any():
             self._with_times.add(names[0])
-            if (
-                self._time_format != "%s"
-                and _SERIAL_DAYS[0] <= times[given].min() <= times[given].max() < _SERIAL_DAYS[1]
-            ):
+            like_days = _SERIAL_DAYS[0] <= times[given].min() <= times[given].max() < _SERIAL_DAYS[1]
+            if like_days and self._time_format != "%s":
                 why = 'looks like a count of days. Save it as ISO 8601, or set time_format to "%s" if it is seconds'
                 self.refuse(chunk, names[0], given, why)
         return times
@@ -180,7 +178,7 @@ class Cells:
         if (rounded := ids.str.contains(f"^{values.ROUNDED_NUMBER}$").fill_null(False)).any():
             why = "is a long number that a spreadsheet has rounded. Save the column as text"
             self.refuse(chunk, name, rounded.to_numpy(), why)
-        # Short ids of visible ASCII are in their one spelling already.
+        # Short ids of printable ASCII need no normalising.
         if (doubtful := ~ids.str.contains(f"^[!-~]{{1,{values.LONGEST_ID}}}$").fill_null(True)).any():
             codes, found = self.mapped(chunk.filter(doubtful), ids.filter(doubtful), values.identifier, secret=True)
             ids = ids.scatter(doubtful.arg_true(), pl.Series(found, dtype=pl.String).gather(codes))

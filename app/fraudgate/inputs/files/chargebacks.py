@@ -27,7 +27,7 @@ class LabelColumns(NamedTuple):
 
 
 def read_label_file(path: Path, schema: SchemaFile, named: LabelColumns) -> tuple[list[NewLabel], Callable[[int], str]]:
-    """The labels, and a function that names the cell with the time of each."""
+    """The labels, and a function from a label's index to the location of its time cell, for error messages."""
     table = Table(path)
 
     def column(given: str | None, *usual: str | None) -> str | None:

@@ -27,7 +27,7 @@ EXPORT_COLUMNS = (
 class Records:
     payments: Payments
     rows: Ints
-    """Each one's row number in the file."""
+    """Each payment's row number in the file."""
     ids: pl.Series
     """Null where the file gives none."""
     labels: Floats
@@ -35,7 +35,7 @@ class Records:
     estimated: Flags
     reported_at: Floats
     settled: Flags
-    """False in the last stretch of an export, whose unreported approvals were too young to be included."""
+    """False for an export's newest period, from which approvals that still await a label were left out."""
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -138,7 +138,7 @@ class _Reader:
     def _texts(self, chunk: pl.DataFrame, field: Field) -> Texts:
         read = reader_for(field.kind, self._schema)
         column = self._cells.texts(chunk, field.name, read, secret=field.kind == "entity")
-        self._check(chunk, field, np.array([value is None for value in column.values])[column.codes])
+        self._check(chunk, field, column.missing())
         if field.kind == "currency" and (currency := self._schema.currency):
             other = np.array([value not in (None, currency.code.upper()) for value in column.values])
             if other[column.codes].any():

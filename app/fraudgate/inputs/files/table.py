@@ -120,7 +120,7 @@ class Table:
     def _reading(self) -> Iterator[None]:
         try:
             yield
-        except (duckdb.Error, RuntimeError, OSError) as error:  # nanoarrow passes DuckDB's on as a RuntimeError.
+        except (duckdb.Error, RuntimeError, OSError) as error:  # nanoarrow wraps DuckDB's errors in RuntimeError.
             raise DataError(f"{self.path} cannot be read: {_cause(str(error), self.path)}") from None
 
 
@@ -134,7 +134,7 @@ def _blank(frame: pl.DataFrame) -> pl.Series:
 
 
 def _cause(message: str, path: Path) -> str:
-    """The gist of a reader's error. DuckDB's own quotes the whole line, which may hold a card number."""
+    """Summarise a reader's error. DuckDB's message quotes the whole line, which may hold a card number."""
     if is_parquet(path):  # What is in quotes may be a cell.
         message = re.sub(r"""(?s) ["'].*["']""", "", message)
     first = re.sub(r"^(.*get_next\(\).*?: )?(Invalid Input Error: )?", "", message).partition("\n")[0].rstrip(".!")

@@ -45,7 +45,7 @@ def _json(values: object) -> str:
 
 
 class _Tail:
-    """The latest payments' hashes and numbers, in 12 bytes each. A byte for each short hash spares most ids a search."""
+    """The latest payments' hashes and numbers, in 12 bytes each. A table of short hashes spares most ids a search."""
 
     def __init__(self) -> None:
         self._hashes, self._seqs = array("I"), array("q")
