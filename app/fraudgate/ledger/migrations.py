@@ -43,7 +43,15 @@ def _respell_ids(connection: Connection, ids: IdCipher) -> None:
             connection.rename_payment(seq, new, with_id(reply, old, new) if reply and is_encrypted else reply)
 
 
-BREAKING = {1, 2}
+def _needs_its_payment(table: str) -> list[Only]:
+    """Refuse a row whose payment has just been deleted. SQLite cannot add a foreign key to a table."""
+    key = f"ALTER TABLE {table} ADD FOREIGN KEY (payment) REFERENCES payments ON DELETE CASCADE NOT VALID"
+    trigger = f"""CREATE TRIGGER {table}_need_payments BEFORE INSERT ON {table}
+        WHEN NOT EXISTS (SELECT 1 FROM payments WHERE seq = NEW.payment) BEGIN SELECT RAISE(ABORT, 'deleted'); END"""
+    return [Only("postgres", key), Only("sqlite", trigger)]
+
+
+BREAKING = {1, 2, 3}
 """The formats that the release before cannot use. Any other must only add to the tables, with defaults for new
 columns, so that older replicas go on serving during a rolling upgrade."""
 MIGRATIONS: Sequence[Sequence[Step]] = [
@@ -85,6 +93,17 @@ MIGRATIONS: Sequence[Sequence[Step]] = [
         "DELETE FROM history",
         "DELETE FROM recipes",
     ],
+    [
+        """CREATE TABLE events (
+            seq {serial}, payment BIGINT NOT NULL, type SMALLINT NOT NULL, code TEXT, happened_at DOUBLE PRECISION,
+            recorded_at DOUBLE PRECISION NOT NULL, UNIQUE (payment, type))""",
+        # Labels are written without a lock. Of two writers that saw the same earlier labels, the second is refused.
+        "ALTER TABLE labels ADD COLUMN ordinal INTEGER",
+        "CREATE UNIQUE INDEX labels_in_turn ON labels (payment, ordinal)",
+        "DROP INDEX labels_by_payment",
+        *_needs_its_payment("labels"),
+        *_needs_its_payment("events"),
+    ],
 ]
 
 
@@ -93,7 +112,7 @@ def format_of(database: Database) -> int:
     connection = database.connection
     tables = {name for (name,) in connection.execute(database.tables_sql)}
     if "meta" not in tables:
-        if tables & {"policies", "payments", "labels", "recipes", "history"}:
+        if tables & {"policies", "payments", "labels", "recipes", "history", "events"}:
             raise LedgerError(
                 f"The database {database.name} has another program's tables. Give FRAUDGATE_LEDGER one of its own."
             )

@@ -12,10 +12,15 @@ from typing import Any, ClassVar
 
 Row = tuple[Any, ...]
 ROWS_PER_STATEMENT = 256
+ROWS_PER_APPEND = 4096
 
 
 class BadStatement(Exception):
     """The store is well, and refused a statement. That is a fault in fraudgate, which a retry would meet again."""
+
+
+class Conflict(BadStatement):
+    """A constraint refused a row, because another writer got there first. Read again, and then write again."""
 
 
 class Connection(ABC):
@@ -42,6 +47,12 @@ class Connection(ABC):
     @abstractmethod
     def add_payments(self, target: str, rows: Sequence[Row]) -> set[str]:
         """Insert rows that start with distinct ids, and return the ids that were there already."""
+
+    def append(self, target: str, rows: Sequence[Row], also: str = "", keys: Sequence[int] = ()) -> None:
+        """Insert up to ROWS_PER_APPEND rows, and run `also` among `keys`: all of it or, on a Conflict, none."""
+        with self.transaction():
+            self.among(also, keys)
+            self.insert(target, rows)
 
     def delete_payments(self, seqs: Sequence[int]) -> None:
         self.among("DELETE FROM payments WHERE seq IN (*)", seqs)
@@ -82,7 +93,7 @@ class Connection(ABC):
         returned = []
         for start in range(0, len(rows), self._rows_per_insert):
             part = rows[start : start + self._rows_per_insert]
-            sql = _insert_sql(target, len(part[0]), len(part), ending)
+            sql = insert_sql(target, len(part[0]), len(part), ending)
             returned += self.execute(sql, list(chain.from_iterable(part)))
         return returned
 
@@ -96,7 +107,7 @@ class Connection(ABC):
 
 
 @lru_cache(maxsize=1024)
-def _insert_sql(target: str, width: int, height: int, ending: str) -> str:
+def insert_sql(target: str, width: int, height: int, ending: str) -> str:
     return f"INSERT INTO {target} VALUES {','.join(['(?' + ',?' * (width - 1) + ')'] * height)} {ending}"
 
 

@@ -6,13 +6,14 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import lru_cache
+from itertools import chain
 from typing import Any, ClassVar
 
 import psycopg
 from psycopg.conninfo import conninfo_to_dict
 
 from fraudgate.errors import LedgerError, Unavailable
-from fraudgate.ledger.backends.base import BadStatement, Connection, Database, Row
+from fraudgate.ledger.backends.base import BadStatement, Conflict, Connection, Database, Row, insert_sql
 
 _WRITE_LOCK = int.from_bytes(b"fraudgat")
 _NETWORK = {
@@ -133,7 +134,8 @@ class _Connection(Connection):
             # A server's message can quote values from the statement, and libpq's can quote parts of the URL.
             cause = type(error).__name__
             if not (error.sqlstate.startswith(_OUTAGES) if error.sqlstate else isinstance(error, _NO_CONNECTION)):
-                raise BadStatement(f"PostgreSQL refused a statement: {cause}.") from None
+                kind = Conflict if isinstance(error, psycopg.IntegrityError) else BadStatement
+                raise kind(f"PostgreSQL refused a statement: {cause}.") from None
             # A session keeps its server and its settings, so after a failover only a new one can write again.
             self.close()
             cause = cause if error.sqlstate else _network_cause(str(error))
@@ -164,6 +166,14 @@ class _Connection(Connection):
         ordered = rows if self.in_transaction else sorted(rows, key=lambda row: row[0])
         added = self.insert(target, ordered, "ON CONFLICT (id) DO NOTHING RETURNING id")
         return {row[0] for row in rows} - {row[0] for row in added}
+
+    def append(self, target: str, rows: Sequence[Row], also: str = "", keys: Sequence[int] = ()) -> None:
+        """One statement, so that a client which is paused holds no lock."""
+        if rows:
+            sql, arguments = insert_sql(target, len(rows[0]), len(rows), ""), list(chain.from_iterable(rows))
+            if keys:
+                sql, arguments = f"WITH also AS ({also.replace('IN (*)', '= ANY(?)')}) {sql}", [list(keys), *arguments]
+            self.execute(sql, arguments)
 
     def optimise(self) -> None:
         self.execute("ANALYZE payments, labels, history")

@@ -15,7 +15,7 @@ from typing import Any, ClassVar
 from fraudgate import logs
 from fraudgate.atomic import replacing
 from fraudgate.errors import LedgerError, Unavailable
-from fraudgate.ledger.backends.base import BadStatement, Connection, Database, Row
+from fraudgate.ledger.backends.base import BadStatement, Conflict, Connection, Database, Row
 from fraudgate.ledger.backends.sqlite_files import LedgerFiles
 from fraudgate.ledger.backends.sqlite_ids import LONGEST_TAIL, IdIndex
 
@@ -178,7 +178,8 @@ class _Connection(Connection):
         except sqlite3.Error as error:
             if getattr(error, "sqlite_errorcode", 0) & 0xFF in _OUTAGES:
                 raise Unavailable(f"The ledger {self._files.database} cannot be used: {error}.") from None
-            raise BadStatement(f"SQLite refused a statement: {error}.") from None
+            kind = Conflict if isinstance(error, sqlite3.IntegrityError) else BadStatement
+            raise kind(f"SQLite refused a statement: {error}.") from None
 
     def _check_files(self, *, has_lock: bool) -> None:
         size_before = self._files.size
