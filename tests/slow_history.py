@@ -17,6 +17,7 @@ class Payment(NamedTuple):
     amount: float = nan
     is_fraud: bool = False
     reported_at: float | None = None
+    events: tuple[str, ...] = ()
 
 
 class Past(NamedTuple):
@@ -285,6 +286,45 @@ WITH_AN_AMOUNT = [
 ]  # fmt: skip
 
 
+# Events
+
+
+def having(event, span, until=0):
+    return lambda past: sum(event in each.events for each in window(past, span, until))
+
+
+def share(event, span, until=0):
+    return lambda past: ratio(having(event, span, until)(past), len(window(past, span, until)))
+
+
+def refused_run(past):
+    authorized = max((each.time for each in past.payments if {"authorized", "refunded"} & {*each.events}), default=-inf)
+    since = max(authorized, past.now - DAY)
+    return min(sum("refused" in each.events and each.time > since for each in past.payments), 20)
+
+
+def reported_frauds(past):
+    """The caller must give a payment its label only once that has arrived."""
+    known = [max(each.time + past.label_delay, each.reported_at or 0) for each in past.payments if each.is_fraud]
+    return sum(past.now // HOUR * HOUR - (moment // HOUR + 1) * HOUR < 30 * DAY for moment in known)
+
+
+OF_EVENTS = {
+    "refused_10m": having("refused", 10 * MINUTE),
+    "refused_1h": having("refused", HOUR),
+    "refused_24h": having("refused", DAY),
+    "refused_7d": having("refused", 7 * DAY),
+    "refused_share_24h": share("refused", DAY),
+    "refused_run": refused_run,
+    "challenge_failed_1h": having("challenge_failed", HOUR),
+    "challenge_failed_24h": having("challenge_failed", DAY),
+    "refunded_24h": having("refunded", DAY),
+    "refunded_30d": having("refunded", 30 * DAY),
+    "refunded_share": share("refunded", 30 * DAY, until=14 * DAY),
+    "reported_frauds": reported_frauds,
+}
+
+
 def features(payment, earlier, *, entities, label_delay, has_amount):
     """Every feature of `payment` by name. `entities` maps each entity's name to its columns, in the schema's order."""
     found, order = {}, list(entities)
@@ -294,6 +334,7 @@ def features(payment, earlier, *, entities, label_delay, has_amount):
             payment.time, payment.amount, [each for each in earlier if identity(each, columns) == who], label_delay
         )
         own = {feature.__name__: feature(past) for feature in ALWAYS + (WITH_AN_AMOUNT if has_amount else [])}
+        own |= {key: feature(past) for key, feature in OF_EVENTS.items()}
         for other, its_columns in entities.items():
             if set(columns).isdisjoint(its_columns):
                 own[f"distinct_{other}_1h"] = distinct_1h(past, its_columns)

@@ -16,6 +16,8 @@ from chaos.record import Record
 from chaos.stores import STORES, SQLiteStore
 from chaos.traffic import Caller
 from chaos.trial import Trial, kinds_for, schedule
+from fraudgate.features.history.recipe import Recipe
+from fraudgate.ledger.history.position import Cursor
 
 # Every command and every signal is here, but not every pair. What is the same on any store is tried on one.
 ON_BOTH = ["worker killed", "supervisor killed", "disk full"]
@@ -168,16 +170,14 @@ def test_a_label_that_is_gone_or_changed_is_reported(calm, copy, change, expecte
     assert kinds_of(check_labels(copy, calm.record)) == [expected]
 
 
-@pytest.mark.parametrize(
-    "sql",
-    [
-        pytest.param("UPDATE recipes SET last_payment = last_payment - 1", id="one payment counted twice"),
-        pytest.param("UPDATE recipes SET last_label = 0", id="labels counted twice"),
-        pytest.param("DELETE FROM history WHERE owner = (SELECT owner FROM history ORDER BY 1 LIMIT 1)", id="one gone"),
-    ],
-)
-def test_a_spoilt_state_is_reported(calm, copy, sql):
-    copy.run(sql)
+@pytest.mark.parametrize("table", ["payments", "labels"])
+def test_rows_that_history_has_counted_twice_are_reported(calm, copy, table):
+    with copy.open_ledger() as ledger:
+        history = ledger.histories.of(Recipe.of(calm.bundles[0].schema))
+        history.save()
+        found = history.saved.checkpoint()
+        with history.saved.locked(wait=True):
+            history.saved._mark(found._replace(position=found.position._replace(**{table: Cursor()})))
     assert set(kinds_of(check_history(copy, calm.record, calm.bundles[0]))) == {"history"}
 
 
@@ -187,8 +187,8 @@ def test_an_index_that_disagrees_with_its_table_is_reported(calm, copy):
         with closing(sqlite3.connect(copy.path)) as connection:
             connection.executescript(
                 "PRAGMA writable_schema = ON; "
-                "UPDATE sqlite_master SET sql = replace(sql, '(payment)', '(seq)') WHERE name = 'labels_by_payment'"
+                "UPDATE sqlite_master SET sql = replace(sql, '(payment,', '(seq,') WHERE name = 'labels_in_turn'"
             )
     else:
-        copy.run("UPDATE pg_index SET indkey = '1' WHERE indexrelid = 'labels_by_payment'::regclass")
+        copy.run("UPDATE pg_index SET indkey = '1 10' WHERE indexrelid = 'labels_in_turn'::regclass")
     assert set(kinds_of(check(copy, calm.record, calm.bundles))) == {"damaged"}

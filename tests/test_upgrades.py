@@ -2,7 +2,6 @@
 
 import json
 import shutil
-from functools import cached_property
 from pathlib import Path
 
 import polars as pl
@@ -12,8 +11,7 @@ from fraudgate import Costs, Gate, Scorer
 from fraudgate.bundles.bundle import Bundle
 from fraudgate.bundles.store import Store
 from fraudgate.errors import BundleError, DataError, LedgerError
-from fraudgate.features.history import counting
-from fraudgate.features.history.recipe import Recipe
+from fraudgate.features.history import counting, table
 from fraudgate.inputs.schema import SchemaFile
 from fraudgate.ledger import Ledger, migrations
 from fraudgate_training.data import dataset
@@ -82,9 +80,12 @@ def test_a_users_schema_file_still_may_not():
 def test_a_later_releases_history_cache_is_left_alone(gate, ledger, example):
     gate.score(example)
     document = json.dumps(json.loads(gate.scorer.recipe.model_dump_json()) | {"kernel": 99, "later": 1})
-    sql(ledger).insert("recipes", [(b"theirs", document, 1, 0)])
+    sql(ledger).insert("recipes", [(b"theirs", document, 1, "unread")])
     gate.feedback("t", is_fraud=True)
-    assert sorted(sql(ledger).execute("SELECT last_label FROM recipes")) == [(0,), (1,)]
+    ledger.deletion.prune(before=0)
+    assert sql(ledger).execute("SELECT epoch, checkpoints FROM recipes WHERE fingerprint = ?", [b"theirs"]) == [
+        (1, "unread")
+    ]
     with pytest.raises(LedgerError, match="later release"):
         ledger.deletion.erase("card", example["card"])
 
@@ -93,9 +94,9 @@ def test_a_later_releases_history_cache_is_left_alone(gate, ledger, example):
 def test_a_migration_leaves_older_replicas_serving_unless_it_says_that_it_cannot(
     gate, store, example, monkeypatch, breaking
 ):
-    tables = ("meta", "policies", "payments", "labels", "recipes", "history", "shadow_scores")
+    tables = ("meta", "policies", "payments", "labels", "recipes", "events", "shadow_scores")
     with monkeypatch.context() as later:
-        steps = [f"ALTER TABLE {table} ADD COLUMN later TEXT" for table in tables]
+        steps = [f"ALTER TABLE {name} ADD COLUMN later TEXT" for name in tables]
         later.setattr(migrations, "MIGRATIONS", [*migrations.MIGRATIONS, steps])
         later.setattr(
             migrations, "BREAKING", migrations.BREAKING | ({len(migrations.MIGRATIONS)} if breaking else set())
@@ -119,17 +120,16 @@ def test_a_bundle_takes_only_the_history_features_that_it_was_trained_on(simulat
     """It is trained as if the table had half of today's features, and in another order."""
     payments = pl.read_csv(simulated / "payments.csv", schema_overrides={"card": pl.String})
     with monkeypatch.context() as earlier:
-        fewer = cached_property(lambda recipe, whole=Recipe.features.func: whole(recipe)[::-2])
-        fewer.__set_name__(Recipe, "features")
-        earlier.setattr(Recipe, "features", fewer)
-        earlier.setattr(counting, "_columns", counting._columns.__wrapped__)
+        for group in ("ENTITY_FEATURES", "AMOUNT_FEATURES", "EVENT_FEATURES"):
+            earlier.setattr(table, group, dict(list(getattr(table, group).items())[::-2]))
+        earlier.setattr(counting, "_layout", counting._layout.__wrapped__)
         data = dataset.load(simulated / "payments.csv", SchemaFile.read(simulated / "payments.toml"))
         bundle = pipeline.train(data, pipeline.choose(["xgboost"])[0], seed=0).bundle
         scorer = Scorer(bundle, costs=Costs())
         expected = scorer.probabilities(data.payments, data.history)[:300].tolist()
     bundle.write(Path("earlier"))
     gate = Gate(Scorer.load("earlier", costs=Costs(false_negative=1000), cold_start=True), ledger)
-    assert len(gate.scorer.bundle.manifest.features) < len(Bundle.read(simulated / "bundle").manifest.features) - 30
+    assert len(gate.scorer.bundle.manifest.features) < len(Bundle.read(simulated / "bundle").manifest.features) - 25
     results = gate.score_batch(payments.head(300).to_dicts())
     assert [result.fraud_probability for result in results] == expected
     assert any(reason.feature.startswith(("card_", "merchant_")) for each in results for reason in each.reason_codes)

@@ -47,7 +47,6 @@ class _Store:
         return self.run(f"SELECT COALESCE(MAX(seq), 0) FROM {table}")[0][0]
 
     def forget_history(self):
-        self.run("DELETE FROM history")
         self.run("DELETE FROM recipes")
 
 

@@ -11,6 +11,7 @@ import pytest
 import slow_history
 from fraudgate.features.history import counting
 from fraudgate.features.history.recipe import Recipe
+from fraudgate.inputs.event_types import EVENT_CODES
 from fraudgate.inputs.payments import Texts
 from slow_history import DAY, HOUR, MINUTE, Payment
 
@@ -75,6 +76,14 @@ def any_report_time(random, time):
     return random.choice([None, time - HOUR, end_of_week, *later])
 
 
+def any_events(random, number):
+    """Runs of refusals need stretches in which little is authorized."""
+    chances = dict.fromkeys(EVENT_CODES, 0.3) | (
+        {"authorized": 0.02, "refunded": 0.02, "refused": 0.9} if number % 80 < 30 else {"challenge_failed": 0.6}
+    )
+    return tuple(event for event, chance in chances.items() if random.random() < chance)
+
+
 @cache
 def made_up(gap, delay, seed=0):
     random = Random(f"{gap.__name__} {delay} {seed}")
@@ -88,7 +97,7 @@ def made_up(gap, delay, seed=0):
         is_fraud = random.random() < fraud_share
         reported_at = any_report_time(random, time) if is_fraud and has_report_times else None
         payments.append(Payment(time, cells, any_amount(random), is_fraud, reported_at))
-    return payments
+    return [each._replace(events=any_events(random, at)) for at, each in enumerate(payments)]
 
 
 def recipe_of(schema, delay):
@@ -100,10 +109,11 @@ def from_kernel(payments, schema, delay):
     recipe = recipe_of(schema, delay)
     table = [
         (each.time, each.amount if schema["has_amount"] else math.nan, 1, each.is_fraud, each.reported_at or math.nan)
+        + (sum(1 << EVENT_CODES[event] for event in each.events), math.inf)
         for each in payments
     ]
     texts = {column: Texts.of([each.cells[column] for each in payments]) for column in payments[0].cells}
-    matrix = counting.replay(recipe, counting.Events(np.array(table, float), texts))
+    matrix = counting.replay(recipe, counting.Updates(np.array(table, float), texts), len(recipe.features))
     return dict(zip([feature.name for feature in recipe.features], matrix.T.tolist(), strict=True))
 
 
@@ -174,6 +184,13 @@ def test_a_counterpart_counts_once_when_a_whole_bucket_stretches_the_window(span
     at_another_shop = Payment(START + bucket - 1, {"card": "a", "shop": "y"}, 10)
     late = of_one_card(span + bucket - 2, 10)
     assert_agreement([of_one_card(0, 10), at_another_shop, late, late], SCHEMAS["two"], 0)
+
+
+def test_a_run_of_refusals_is_counted_up_to_its_limit():
+    refused = [of_one_card(second, 1)._replace(events=("refused",)) for second in range(30)]
+    payments = [of_one_card(0, 1)._replace(events=("authorized",)), *refused]
+    assert_agreement(payments, SCHEMAS["two"], 0)
+    assert from_kernel(payments, SCHEMAS["two"], 0)["card_refused_run"][-1] == 20
 
 
 def test_a_day_whose_last_payment_is_about_to_settle_equals_the_slow_version():

@@ -10,12 +10,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fraudgate import Gate, Scorer
-from fraudgate.features.history import counting
-from fraudgate.features.history.counting import Events
+from fraudgate.features.history.counting import Updates
 from fraudgate.inputs.payments import Texts
 from fraudgate.ledger import Ledger
 from harness import run
-from histories import DAY, HOUR, RECIPE, START, Memory, offline, payment
+from histories import DAY, HOUR, START, Memory, offline, payment
 from ledger_sql import sql
 
 streams = st.lists(
@@ -27,6 +26,7 @@ streams = st.lists(
         st.integers(0, 400).map(lambda quarters: quarters / 4) | st.just(math.nan),
         st.sampled_from([0, 0, 1]),
         st.just(math.nan) | st.integers(0, 70 * DAY),
+        st.sampled_from([0, 2, 4, 4, 4, 8, 6, 68]),  # The bits of some events.
     ),
     min_size=1,
     max_size=60,
@@ -78,6 +78,16 @@ def test_later_payments_cannot_tell_in_what_order_earlier_ones_arrived(payments,
     np.testing.assert_equal(Memory().live([*payments, probe])[-1], offline([*payments, probe])[-1])
 
 
+@given(streams, st.randoms())
+def test_events_and_labels_may_arrive_after_their_payments_and_in_any_order(payments, random):
+    bare = [(*each[:5], 0, math.nan, 0) for each in payments]
+    news = [(*each[:4], 0, *each[5:7], 0) for each in payments]
+    news += [(*each[:4], 0, 0, math.nan, 1 << code) for each in payments for code in range(7) if each[7] >> code & 1]
+    random.shuffle(news)
+    probe = payment(max(each[2] for each in payments) - START, "a", "x")
+    np.testing.assert_equal(Memory().live([*bare, *news, probe])[-1], offline([*payments, probe])[-1])
+
+
 def test_ties_go_by_arrival_and_a_late_payment_sees_nothing_after_it():
     payments = [payment(second) for second in (100, 40, 100, 3700)]
     assert [row["card_count_24h"] for row in offline(payments)] == [1, 0, 2, 3]
@@ -87,8 +97,12 @@ def test_ties_go_by_arrival_and_a_late_payment_sees_nothing_after_it():
 @given(streams.map(by_time))
 def test_labels_younger_than_the_delay_change_nothing(payments):
     cutoff = payments[-1][2] - 7 * DAY
-    flipped = [(*each[:5], 1 - each[5], each[6]) if each[2] >= cutoff else each for each in payments]
-    np.testing.assert_equal(offline(flipped), offline(payments))
+    flipped = [(*each[:5], 1 - each[5], *each[6:]) if each[2] >= cutoff else each for each in payments]
+    for_models = [
+        [{name: value for name, value in row.items() if "reported_frauds" not in name} for row in offline(each)]
+        for each in (flipped, payments)
+    ]
+    np.testing.assert_equal(*for_models)
 
 
 def test_a_run_of_frauds_grows_as_reports_come_and_ends_with_a_good_payment():
@@ -109,23 +123,18 @@ def test_wrong_future_times_do_not_wipe_a_history(wrong_times):
 def test_labels_that_come_after_all_the_payments_keep_the_newest_reports():
     frauds = [payment(hours * HOUR, fraud=1) for hours in range(0, 233 * 24, 2)]
     memory, probe = Memory(), payment(233 * DAY)
-    memory.live([(*each[:5], 0, math.nan) for each in frauds])
-    memory.live([(*each[:4], 0, 1, math.nan) for each in frauds])
+    memory.live([(*each[:5], 0, math.nan, 0) for each in frauds])
+    memory.live([(*each[:4], 0, 1, math.nan, 0) for each in frauds])
     assert memory.live([probe])[0]["shop_frauds_30d"] == offline([*frauds, probe])[-1]["shop_frauds_30d"] == 360
 
 
 def test_state_stays_bounded_for_a_merchant_with_a_million_payments():
     memory, sizes = Memory(), []
     for month in range(5):
-        table = np.tile([0.0, 10, 1, 0, np.nan], (200_000, 1))
+        table = np.tile([0.0, 10, 1, 0, np.nan, 4, time.time()], (200_000, 1))
         table[:, 0], table[::100, 3] = START + np.linspace(month, month + 1, 200_000, endpoint=False) * 30 * DAY, 1
         same = np.zeros(200_000, np.int64)
-        counting.advance(
-            RECIPE,
-            Events(table, {"card": Texts(same, [None]), "shop": Texts(same, ["s"])}),
-            memory.apply,
-            describe=False,
-        )
+        memory.advance(Updates(table, {"card": Texts(same, [None]), "shop": Texts(same, ["s"])}), describe=False)
         sizes.append(sum(map(len, memory.values())))
     assert sizes[-1] <= sizes[1] * 1.01 < 100_000
     assert memory.live([payment(150 * DAY)])[0]["shop_count_30d"] == 200_000
@@ -187,8 +196,7 @@ def test_backfill_in_any_order_and_twice_gives_the_history_of_the_file(simulated
         for start in (5000, 5100):
             results = Gate(Scorer.load(simulated / "bundle"), ledger).score_batch(frame.slice(start, 100).to_dicts())
             assert [result.fraud_probability for result in results] == expected[start : start + 100]
-            for cache in ("history", "recipes"):  # The second round has to rebuild it from the events.
-                sql(ledger).execute(f"DELETE FROM {cache}")
+            sql(ledger).execute("DELETE FROM recipes")  # The second round has to rebuild history.
 
 
 def test_a_history_bundle_refuses_to_serve_with_the_ledger_off(simulated, tmp_path):

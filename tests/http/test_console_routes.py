@@ -164,7 +164,7 @@ def test_a_trial_reads_history_changes_nothing_and_foretells_the_real_answer(ser
 
     def stored():
         with closing(sqlite3.connect(tmp_path / "fraudgate.db")) as database:
-            return [database.execute(f"SELECT * FROM {table}").fetchall() for table in ("payments", "history")]
+            return [database.execute(f"SELECT * FROM {table}").fetchall() for table in ("payments", "recipes")]
 
     before = stored()
     trial = service.post("/admin/trial", json=latest).json()

@@ -27,7 +27,7 @@ from fraudgate.ledger.backends.base import BadStatement
 from fraudgate.ledger.hashing import Hasher
 from fraudgate.ledger.payments import Entry
 from harness import run
-from ledger_sql import database, sql
+from ledger_sql import database, saved_states, sql
 
 GOOD = {"a": 0.1, "b": 0.2, "noise": 0.0, "Amount": 20.0}
 BAD = GOOD | {"a": 4.0, "b": -3.0}
@@ -266,13 +266,13 @@ def test_prune_keeps_what_history_needs(simulated, ledger):
     gate.score_batch(example | {"transaction_id": age, "time": now - age * DAY, "card": f"c{age}"} for age in ages)
     gate.feedback("300", is_fraud=True, reported_at=now - 5 * DAY)
     gate.feedback("200", is_fraud=True, reported_at=now - 190 * DAY)
-    states = rows_in(ledger, "history")
+    states = saved_states(ledger)
     assert ledger.deletion.prune(before=now - 30 * DAY, dry_run=True) == (1, 2)
     assert rows_in(ledger) == 7
     assert ledger.deletion.prune(before=now - 30 * DAY) == (1, 2)
     assert set(ledger.payments.answers(list(map(str, ages)))) == set(map(str, ages)) - {"200"}
     assert rows_in(ledger, "labels") == 1
-    assert rows_in(ledger, "history") < states
+    assert saved_states(ledger) < states
 
 
 def test_prune_needs_an_age_and_removes_only_what_is_older(gate, ledger, store, tmp_path):

@@ -108,7 +108,7 @@ class Scorer:
             )
         from fraudgate.features.history import counting  # Numba loads only for bundles that need it.
 
-        return counting.without_history(self.recipe, counting.Events.of(payments))
+        return counting.without_history(self.recipe, counting.Updates.of(payments))
 
     def probabilities(self, payments: Payments, history: Matrix | None) -> Floats:
         return self.model.probabilities(self.encoder.matrix(payments, history))

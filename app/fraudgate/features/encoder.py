@@ -35,7 +35,7 @@ def features_of(schema: Schema, trained_on: Sequence[str] | None = None) -> list
     """Those of the request, and then those of history: all that there are, or the ones among a bundle's own."""
     found = _request_features(schema)
     recipe = Recipe.of(schema)
-    known = recipe.positions if recipe else {}
+    known = list(recipe.positions)[: recipe.width_for(schema)] if recipe else []
     names = known if trained_on is None else [name for name in trained_on[len(found) :] if name in known]
     return found + [Feature(name, "history", name) for name in names]
 

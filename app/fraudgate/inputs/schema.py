@@ -56,6 +56,7 @@ class SchemaFile(Document):
     label_delay: Duration | None = None
     label_maturity: Duration | None = None
     label_time: str | None = None
+    outcome: str | None = None
     ignore: Columns = ()
     categorical: Columns = ()
     optional: Columns = ()

@@ -3,7 +3,7 @@
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator
-from functools import lru_cache
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -16,10 +16,8 @@ from fraudgate.inputs import possible_times
 from fraudgate.inputs.files.records import LABEL_REPORTED_AT, Records, read_all
 from fraudgate.inputs.files.table import Table
 from fraudgate.inputs.labels import NewLabel
-from fraudgate.ledger import Ledger, PastPayment, StoredPayment
-
-_ROWS_PER_TRANSACTION = 384
-_HASHES_KEPT = 100_000
+from fraudgate.inputs.payments import Texts
+from fraudgate.ledger import ROWS_PER_LOAD, Ledger, NewPayments, StoredPayment
 
 
 class Backfilled(NamedTuple):
@@ -29,6 +27,12 @@ class Backfilled(NamedTuple):
     labels: int
     conflicts: int
     """Rows that were left out, as their ids are those of other payments."""
+
+
+class PastPayment(NamedTuple):
+    id: str
+    time: float | None
+    inputs: dict[str, Any]
 
 
 def backfill(
@@ -45,6 +49,7 @@ def backfill(
     records.require_distinct_ids(table, schema.id)
     _check_times(records, bundle, data)
     loader = _Loader(ledger, bundle, data, skip_conflicts)
+    records = loader.hidden(records)
     loader.check_ids(records)
     if (times := records.payments.times) is not None:
         records = records.take(np.argsort(times, kind="stable"))
@@ -57,8 +62,8 @@ def backfill(
 
 
 def _parts(records: Records) -> Iterator[Records]:
-    for start in range(0, len(records), _ROWS_PER_TRANSACTION):
-        yield records.take(slice(start, start + _ROWS_PER_TRANSACTION))
+    for start in range(0, len(records), ROWS_PER_LOAD):
+        yield records.take(slice(start, start + ROWS_PER_LOAD))
 
 
 def _check_times(records: Records, bundle: Bundle, data: Path) -> None:
@@ -81,31 +86,37 @@ class _Loader:
     def __init__(self, ledger: Ledger, bundle: Bundle, data: Path, skip_conflicts: bool) -> None:
         self._ledger, self._schema, self._data, self._skip_conflicts = ledger, bundle.schema, data, skip_conflicts
         self.recorder = ledger.recorder(bundle)
-        self._hide = {name: lru_cache(_HASHES_KEPT)(hide) for name, hide in self.recorder.hiders.items()}
         self._seen: Counter[bytes] = Counter()
 
+    def hidden(self, records: Records) -> Records:
+        """With card numbers replaced as they are in a request. Each distinct value is hashed once."""
+        texts = dict(records.payments.texts)
+        for name, hide in self.recorder.hiders.items():
+            texts[name] = Texts(texts[name].codes, list(map(hide, texts[name].values)))
+        return replace(records, payments=replace(records.payments, texts=texts))
+
     def check_ids(self, records: Records) -> None:
-        for part in _parts(records) if not self._skip_conflicts else ():
+        for part in _parts(records) if not self._skip_conflicts and self._ledger.payments.newest() else ():
             if known := self._ledger.payments.find(part.ids.drop_nulls()):
                 part = part.take(part.ids.is_in(list(known)).fill_null(False).arg_true().to_numpy().astype(np.int64))
-                self._conflicts(part, self._payments(part), known)
+                self._conflicts(part, self._as_new(part), known)
 
     def load(self, part: Records) -> Backfilled:
-        past, conflicts, now = self._payments(part), set(), time.time()
-
-        def labels_for(known: dict[str, StoredPayment]) -> list[NewLabel]:
-            # Another process may have recorded one of these ids since the file was checked.
-            conflicts.update(self._conflicts(part, past, known))
-            columns = (part.labels.tolist(), part.estimated.tolist(), part.reported_at.tolist())
-            return [
-                _label(payment, label == 1, reported_at, now)
-                for payment, label, estimated, reported_at in zip(past, *columns, strict=True)
-                if not estimated and payment.id not in conflicts
-                if label == 1 or (label == 0 and self._needs_saying(payment, known.get(payment.id), now))
-            ]
-
-        payments, labels = self.recorder.load(past, labels_for)
-        return Backfilled(payments, len(past) - payments - len(conflicts), labels, len(conflicts))
+        """The payments, and then their labels and events. A second run adds those, if this one is cut short."""
+        new, now = self._as_new(part), time.time()
+        added = self.recorder.load(new)
+        known = self._ledger.payments.find(set(new.ids).difference(added)) if len(added) < len(part) else {}
+        # Another process may have recorded one of these ids since the file was checked.
+        conflicts = self._conflicts(part, new, known)
+        labels, may_be_legitimate = [], part.payments.times is None or bool(known)
+        for at in np.flatnonzero(
+            ~part.estimated & ((part.labels == 1) | (part.labels == 0) & may_be_legitimate)
+        ).tolist():
+            payment, is_fraud = _payment(new, at), bool(part.labels[at])
+            if payment.id not in conflicts and (is_fraud or self._needs_saying(payment, known.get(payment.id), now)):
+                labels.append(_label(payment, is_fraud, float(part.reported_at[at]), now))
+        labelled = self._ledger.labels.backfill(labels)
+        return Backfilled(len(added), len(part) - len(added) - len(conflicts), labelled, len(conflicts))
 
     def _needs_saying(self, payment: PastPayment, stored: StoredPayment | None, now: float) -> bool:
         """Whether a file's "legitimate" tells the ledger anything.
@@ -116,25 +127,20 @@ class _Loader:
         was_stopped = stored is not None and stored.decision not in (None, APPROVE)
         return payment.time is None or (was_stopped and payment.time + self._schema.label_maturity_seconds < now)
 
-    def _payments(self, part: Records) -> list[PastPayment]:
-        times, past = [None] * len(part) if part.payments.times is None else part.payments.times.tolist(), []
-        for given, moment, inputs in zip(
-            part.ids.to_list(), times, part.payments.as_requests(self._schema), strict=True
-        ):
-            for name, hide in self._hide.items():
-                inputs[name] = hide(inputs[name])
-            if given is None:
-                # An id from the content makes a second run a repeat. Identical rows are told apart by their count.
-                digest = self._ledger.hasher.request(inputs)
-                self._seen[digest] += 1
-                given = f"backfill-{digest.hex()}-{self._seen[digest]}"
-            past.append(PastPayment(given, moment, inputs))
-        return past
+    def _as_new(self, part: Records) -> NewPayments:
+        ids, inputs = part.ids.to_list(), part.payments.as_requests(self._schema)
+        for at in part.ids.is_null().arg_true().to_list():
+            # An id from the content makes a second run a repeat. Identical rows are told apart by their count.
+            digest = self._ledger.hasher.request(inputs[at])
+            self._seen[digest] += 1
+            ids[at] = f"backfill-{digest.hex()}-{self._seen[digest]}"
+        return NewPayments(ids, (), inputs, part.payments)
 
-    def _conflicts(self, part: Records, past: list[PastPayment], known: dict[str, StoredPayment]) -> set[str]:
+    def _conflicts(self, part: Records, new: NewPayments, known: dict[str, StoredPayment]) -> set[str]:
         """The ids that the ledger has with other content. They are refused, unless they are to be skipped."""
         found = set()
-        for payment, row in zip(past, part.rows.tolist(), strict=True):
+        for at, row in enumerate(part.rows.tolist() if known else ()):
+            payment = _payment(new, at)
             if payment.id in known and (difference := self._difference(payment, known[payment.id])):
                 if not self._skip_conflicts:
                     raise DataError(
@@ -166,6 +172,11 @@ class _Loader:
         if not differs:
             return "they have no field in common"
         return next((f'"{name}" differs' for name, is_other in differs.items() if is_other), None)
+
+
+def _payment(new: NewPayments, at: int) -> PastPayment:
+    times = new.payments.times
+    return PastPayment(new.ids[at], None if times is None else float(times[at]), new.inputs[at])  # type: ignore[arg-type]
 
 
 def _alike(one: Any, other: Any) -> bool:

@@ -46,8 +46,8 @@ def history_of(records: Records, table: Table, schema: Schema, wanted: Ints | No
     from fraudgate.features.history import counting  # Numba loads only for bundles that need it.
 
     records.require_distinct_ids(table, schema.id)
-    events = counting.Events.of(records.payments, records.reported_frauds, records.reported_at)
-    return counting.replay(recipe, events, wanted)
+    updates = counting.Updates.of(records.payments, records.reported_frauds, records.reported_at)
+    return counting.replay(recipe, updates, recipe.width_for(schema), wanted)
 
 
 def _with_history(table: Table, schema: Schema, labelled: bool) -> Iterator[tuple[Records, Matrix | None]]:

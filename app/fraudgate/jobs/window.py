@@ -92,12 +92,12 @@ def read_window(
     if recipe := Recipe.of(schema):
         history = np.concatenate([part.history for part in parts if part.history is not None])
         if (lacks_history := np.concatenate([part.lacks_history for part in parts])).any():
-            history[lacks_history] = _replayed(ledger, recipe, usable.filter(lacks_history))
+            history[lacks_history] = _replayed(ledger, recipe, history.shape[1], usable.filter(lacks_history))
     window = Window(usable["seq"].to_numpy(), usable["time"].to_numpy(), usable["label"].to_numpy(), payments, history)
     return window.take(np.argsort(window.times, kind="stable"))
 
 
-def _replayed(ledger: Ledger, recipe: Recipe, wanted: pl.DataFrame) -> Matrix:
+def _replayed(ledger: Ledger, recipe: Recipe, width: int, wanted: pl.DataFrame) -> Matrix:
     """History features from the ledger's events, with each label counted from when it became known."""
     from fraudgate.features.history import counting  # Numba loads only for bundles that need it.
 
@@ -112,8 +112,8 @@ def _replayed(ledger: Ledger, recipe: Recipe, wanted: pl.DataFrame) -> Matrix:
             cells[column] += found
     seqs, moments, amounts, reported_at, frauds = (column.to_numpy() for column in pl.concat(parts))
     texts = {column: Texts.of(found) for column, found in cells.items()}
-    events = counting.Events.of(Payments(np.empty((len(seqs), 0)), amounts, texts, moments), frauds, reported_at)
+    updates = counting.Updates.of(Payments(np.empty((len(seqs), 0)), amounts, texts, moments), frauds, reported_at)
     rows = np.isin(seqs, wanted["seq"]).nonzero()[0]
     if len(rows) < wanted.height:
         raise Unavailable("Payments were deleted from the ledger while it was being read.")
-    return counting.replay(recipe, events, rows)
+    return counting.replay(recipe, updates, width, rows)

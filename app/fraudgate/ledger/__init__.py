@@ -3,16 +3,16 @@
 from fraudgate.ledger.configurations import Configuration
 from fraudgate.ledger.core import Ledger
 from fraudgate.ledger.payments import StoredPayment
-from fraudgate.ledger.recording import Answers, NewPayments, PastPayment, Recorder
+from fraudgate.ledger.recording import ROWS_PER_LOAD, Answers, NewPayments, Recorder
 from fraudgate.ledger.tables import PAUSE_BETWEEN_WRITES
 
 __all__ = [
     "PAUSE_BETWEEN_WRITES",
+    "ROWS_PER_LOAD",
     "Answers",
     "Configuration",
     "Ledger",
     "NewPayments",
-    "PastPayment",
     "Recorder",
     "StoredPayment",
 ]

@@ -53,6 +53,8 @@ class Configurations(Part):
         }
 
     def register(self, configuration: Configuration) -> None:
+        if self._sql.value("SELECT 1 FROM policies WHERE id = ?", [configuration.id]):
+            return
         row = (configuration.id, time.time(), configuration.model_dump_json())
         with self._sql.transaction():
             for column in configuration.input_schema.secret:

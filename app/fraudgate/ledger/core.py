@@ -9,6 +9,7 @@ from fraudgate.decisions.costs import Costs
 from fraudgate.errors import LedgerError
 from fraudgate.ledger.configurations import Configurations
 from fraudgate.ledger.deletion import Deletion
+from fraudgate.ledger.history import Histories
 from fraudgate.ledger.labels import Labels
 from fraudgate.ledger.lookup import Lookup
 from fraudgate.ledger.payments import PaymentLog
@@ -37,6 +38,7 @@ class Ledger:
         self.text_fields = TextFields(self, tables)
         self.rebuilding = Rebuilding(self, tables)
         self.shadow_scores = ShadowScores(self, tables)
+        self.histories = Histories(self, tables)
         self.deletion = Deletion(self, tables)
 
     @classmethod
@@ -44,7 +46,9 @@ class Ledger:
         if settings.ledger_is_off:
             raise LedgerError("FRAUDGATE_LEDGER is off, and this needs a ledger. Set it to a path or a URL.")
         key = settings.hash_key.get_secret_value() if settings.hash_key else None
-        return cls(settings.ledger.get_secret_value(), hash_key=key, create=create)
+        ledger = cls(settings.ledger.get_secret_value(), hash_key=key, create=create)
+        ledger.histories.megabytes = settings.history_mb
+        return ledger
 
     @cached_property
     def outcomes(self) -> "OutcomeReader":
@@ -53,7 +57,7 @@ class Ledger:
         return OutcomeReader(self, self._tables)
 
     def recorder(self, bundle: Bundle, model: str | None = None, costs: Costs | None = None) -> Recorder:
-        """For writing payments. If the bundle has history, that is brought up to date first."""
+        """For writing payments, and counting them into the bundle's history if it has any."""
         return Recorder(self, self._tables, bundle, model, costs)
 
     def describe_wait(self) -> str:
@@ -66,6 +70,7 @@ class Ledger:
 
     def close(self) -> None:
         """Close this thread's connection. It opens again when it is next needed."""
+        self.histories.close()
         self._tables.database.close()
 
     def __enter__(self) -> Self:

@@ -2,14 +2,19 @@
 
 import time
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from contextlib import ExitStack, suppress
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from fraudgate.errors import LedgerError
-from fraudgate.features.history.recipe import MEMORY
+from fraudgate.features.history.recipe import MEMORY, Recipe
 from fraudgate.ledger.backends.base import Row
-from fraudgate.ledger.caches import cache_for, stored_recipes
-from fraudgate.ledger.entity_search import Search
+from fraudgate.ledger.entity_search import Match, Search
+from fraudgate.ledger.history.position import Stale
 from fraudgate.ledger.tables import PAUSE_BETWEEN_WRITES, Part
+
+if TYPE_CHECKING:
+    from fraudgate.features.history.keys import Cells
+    from fraudgate.ledger.history.follower import History
 
 _ROWS_PER_SCAN = 20_000
 _ROWS_PER_DELETE = 256
@@ -41,51 +46,60 @@ class Deletion(Part):
             for start in range(0, 0 if dry_run else len(old), _ROWS_PER_DELETE):
                 self._delete(old[start : start + _ROWS_PER_DELETE])
                 time.sleep(PAUSE_BETWEEN_WRITES)
-        if not dry_run:
-            self._prune_states(min(before, needed_from))
+        for recipe, is_ours in () if dry_run else self._ledger.histories.recipes():
+            if is_ours:
+                self._ledger.histories.of(recipe).prune(min(before, needed_from))
         return Pruned(removed, kept)
 
     def erase(self, entity: str, value: str, *, dry_run: bool = False) -> Erased:
         """Remove the payments, labels and history of one entity."""
-        search, recipes, erased = Search(self._ledger, self._tables, entity, value), stored_recipes(self._tables), 0
+        search, recipes, erased = Search(self._ledger, self._tables, entity, value), self._ledger.histories.recipes(), 0
         if not all(is_ours for _, is_ours in recipes):
             raise LedgerError("A later release keeps history in this ledger. Run `erase` with that release.")
-        caches = [cache_for(self._ledger, self._tables, recipe) for recipe, _ in recipes]
+        histories = [self._ledger.histories.of(recipe) for recipe, _ in recipes]
         for rows in self._scan("seq, id, policy, inputs", *search.condition()):
             found = [match for row in rows if (match := search.match(*row))]
             erased += len(found)
             for start in range(0, 0 if dry_run else len(found), _ROWS_PER_DELETE):
                 part = found[start : start + _ROWS_PER_DELETE]
-                with self._sql.transaction():
-                    self._delete([match.seq for match in part])
-                    for column in frozenset[str]().union(*(match.columns for match in part)):
-                        payments = [(match.configuration, match.inputs) for match in part if column in match.columns]
-                        for cache in caches:
-                            cache.forget(self._ledger.text_fields.history_cells(cache.recipe, payments), column)
+                self._erase([match.seq for match in part], {each: self._cells(each.recipe, part) for each in histories})
         if dry_run:
             return Erased(erased, "")
         # An entity's state can outlast its payments, if those were pruned.
-        with self._sql.transaction():
-            for cache in caches:
-                cache.forget({search.column: [str(each) for each in search.hashes]}, search.column)
+        hashes = {search.column: [str(each) for each in search.hashes]}
+        self._erase([], {each: {search.column: hashes} for each in histories})
+        for each in histories:
+            each.saved.cache.scrub()
         return Erased(erased, self._tables.database.scrub())
+
+    def _cells(self, recipe: Recipe, matches: Sequence[Match]) -> "dict[str, Cells]":
+        """For each column that holds the value, the entities' columns of the payments in which it does."""
+        return {
+            column: self._ledger.text_fields.history_cells(
+                recipe, [(match.configuration, match.inputs) for match in matches if column in match.columns]
+            )
+            for column in frozenset[str]().union(*(match.columns for match in matches))
+        }
+
+    def _erase(self, seqs: Sequence[int], cells: "dict[History, dict[str, Cells]]") -> None:
+        """Delete payments, together with the states that each column identifies."""
+        for attempts_left in range(len(cells), -1, -1):  # Each history may turn out to be damaged, and be discarded.
+            for history in cells:
+                history.save(if_in_use=True)  # Workers are about to start again from the saved states.
+            with suppress(*[Stale] * bool(attempts_left)), ExitStack() as locks:
+                for history in cells:
+                    locks.enter_context(history.saved.locked(wait=True))
+                with self._sql.transaction():
+                    self._delete(seqs)
+                    for history, by_column in cells.items():
+                        history.saved.forget(by_column)
+                return
 
     def _needed_from(self) -> float:
         """History reaches back from the latest payments, whose clock need not be today's."""
-        if not (delays := [recipe.label_delay for recipe, _ in stored_recipes(self._tables)]):
+        if not (delays := [recipe.label_delay for recipe, _ in self._ledger.histories.recipes()]):
             return float("inf")
         return (self._ledger.payments.clock() or time.time()) - MEMORY - max(delays)
-
-    def _prune_states(self, before: float) -> None:
-        after = b""
-        sql = "SELECT owner, last_time FROM history WHERE owner > ? ORDER BY owner LIMIT ?"
-        while rows := self._sql.execute(sql, [after, _ROWS_PER_DELETE]):
-            after = rows[-1][0]
-            if any(moment < before for _, moment in rows):
-                with self._sql.transaction():
-                    stale = "DELETE FROM history WHERE owner >= ? AND owner <= ? AND last_time < ?"
-                    self._sql.execute(stale, [rows[0][0], after, before])
-                time.sleep(PAUSE_BETWEEN_WRITES)
 
     def _scan(self, columns: str, condition: str, arguments: list[Any]) -> Iterator[list[Row]]:
         """Matching payments, a range at a time, so that no read is long. It goes on to those added meanwhile."""

@@ -3,13 +3,14 @@
 import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from itertools import islice
 from typing import Literal, NamedTuple
 
 from fraudgate.errors import DataError, InvalidTransaction, Problem, Refusal, TooLarge, UnknownId
 from fraudgate.inputs import possible_times
 from fraudgate.inputs.labels import NewLabel, Submission
-from fraudgate.ledger.caches import updating_history
+from fraudgate.ledger.backends.base import repeating
 from fraudgate.ledger.tables import PAUSE_BETWEEN_WRITES, Part
 from fraudgate.times import HOUR
 
@@ -17,7 +18,7 @@ UNDATED = 0.0
 """The `recorded_at` of a backfilled label that has no report time, so that any other label is later."""
 _LABELS_PER_TRANSACTION = 400
 _MOST_LABELS_FOR_ONE_ID = 20
-_TARGET = "labels (payment, is_fraud, reported_at, recorded_at, won, replaces, in_force, dated)"
+_TARGET = "labels (payment, is_fraud, reported_at, recorded_at, won, replaces, in_force, dated, ordinal)"
 _UNKNOWN = "matches no recorded payment"
 
 Source = Literal["feedback", "import", "backfill"]
@@ -81,9 +82,8 @@ class Labels(Part):
         return Summary.of(labels, self._record(labels, now, "import"))
 
     def backfill(self, labels: Sequence[NewLabel]) -> int:
-        """Labels of different payments, which came with those payments. Returns how many were new."""
-        with self._sql.transaction():
-            return self._write(labels, time.time(), "backfill").count("recorded")
+        """Labels that came with their payments. Returns how many were new."""
+        return self._record(labels, None, "backfill").count("recorded")
 
     def newest(self) -> int:
         """A sequence number, or 0 if there are no labels."""
@@ -104,14 +104,14 @@ class Labels(Part):
             if start:
                 time.sleep(PAUSE_BETWEEN_WRITES)
             ids = [self._tables.ids.stored(label[0]) for label in labels[start : start + _LABELS_PER_TRANSACTION]]
-            with updating_history(self._ledger, self._tables):
-                for positions in _rounds(ids, start):
-                    written = self._write([labels[at] for at in positions], time.time() if now is None else now, source)
-                    statuses.update(zip(positions, written, strict=True))
+            for positions in _rounds(ids, start):
+                written = repeating(partial(self._write, [labels[at] for at in positions], now, source))
+                statuses.update(zip(positions, written, strict=True))
         return [statuses[at] for at in range(len(labels))]
 
-    def _write(self, labels: Sequence[NewLabel], now: float, source: Source) -> list[Status]:
-        """The labels are of different payments."""
+    def _write(self, labels: Sequence[NewLabel], now: float | None, source: Source) -> list[Status]:
+        """The labels are of different payments. It raises Conflict if one of those has just had another."""
+        now = time.time() if now is None else now
         payments = {each: seq for each, (_, seq) in self._tables.find("seq", [label[0] for label in labels]).items()}
         earlier: dict[int, list[_StoredLabel]] = {payment: [] for payment in payments.values()}
         sql = f"SELECT payment, {', '.join(_StoredLabel._fields)} FROM labels WHERE payment IN (*)"
@@ -139,10 +139,12 @@ class Labels(Part):
             recorded_at, dated = (UNDATED, None) if source == "backfill" else (now, arrival)
             if reported_at is not None:
                 recorded_at, dated = now, reported_at
-            rows.append((payment, int(is_fraud), reported_at, recorded_at, int(wins), replaces, int(wins), dated))
-            replaced += [replaces] * (replaces is not None)
-        self._sql.among("UPDATE labels SET in_force = 0 WHERE seq IN (*)", replaced)
-        self._sql.insert(_TARGET, rows)
+            won, ordinal = int(wins), len(earlier[payment])
+            rows.append((payment, int(is_fraud), reported_at, recorded_at, won, replaces, won, dated, ordinal))
+            replaced += [] if replaces is None else [replaces]
+        if rows:
+            rows.sort()  # Two writers that took the same payments in different orders would wait for each other.
+            self._sql.append(_TARGET, rows, "UPDATE labels SET in_force = 0 WHERE seq IN (*)", replaced)
         return statuses
 
 

@@ -103,6 +103,13 @@ MIGRATIONS: Sequence[Sequence[Step]] = [
         "DROP INDEX labels_by_payment",
         *_needs_its_payment("labels"),
         *_needs_its_payment("events"),
+        # States now live in memory, and each recipe's are saved in a table or a file of their own.
+        Only("sqlite", "PRAGMA secure_delete = ON"),
+        "DROP TABLE history",
+        "DROP TABLE recipes",
+        """CREATE TABLE recipes (
+            fingerprint {bytes} PRIMARY KEY, document TEXT NOT NULL,
+            epoch BIGINT NOT NULL, checkpoints TEXT NOT NULL)""",
     ],
 ]
 

@@ -41,14 +41,15 @@ class Rebuilding(Part):
         payments = Payments.from_rows(schema, inputs, [row[3] for row in rows])
         history, lacks_history = None, np.zeros(len(rows), np.bool_)
         if recipe := Recipe.of(schema):
-            history, lacks_history = np.full((len(rows), len(recipe.features)), np.nan, np.float32), ~lacks_history
+            names = list(recipe.positions)[: recipe.width_for(schema)]
+            history, lacks_history = np.full((len(rows), len(names)), np.nan, np.float32), ~lacks_history
             for name, each in usable.items():
                 columns = history_columns(each.input_schema, each.features)
-                has_all = all(one in columns for one in recipe.positions if needed is None or one in needed)
+                has_all = all(one in columns for one in names if needed is None or one in needed)
                 chosen = [at for at, row in enumerate(rows) if row[2] == name and row[5]]
                 if chosen and has_all and Recipe.of(each.input_schema) == recipe:
                     recorded = np.frombuffer(b"".join(rows[at][5] for at in chosen), "<f4").reshape(len(chosen), -1)
-                    shared = [one for one in recipe.positions if one in columns]
+                    shared = [one for one in names if one in columns]
                     places = np.ix_(chosen, [recipe.positions[one] for one in shared])
                     history[places], lacks_history[chosen] = recorded[:, [columns[one] for one in shared]], False
         numbers = np.array([(row[0], UNDECIDED if row[1] is None else row[1]) for row in rows], np.int64).reshape(-1, 2)

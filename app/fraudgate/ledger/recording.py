@@ -2,8 +2,9 @@
 
 import os
 import time
-from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from collections.abc import Callable, Collection, Iterable, Sequence
+from itertools import repeat
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -11,17 +12,17 @@ from fraudgate.arrays import Floats, Ints, Matrix
 from fraudgate.bundles.bundle import Bundle
 from fraudgate.decisions.costs import Costs
 from fraudgate.features.history.recipe import Recipe
-from fraudgate.inputs.labels import NewLabel
 from fraudgate.inputs.payments import Payments
-from fraudgate.ledger.caches import cache_for, updating_history
 from fraudgate.ledger.configurations import Configuration
 from fraudgate.ledger.migrations import format_of
-from fraudgate.ledger.payments import Entry, StoredPayment
 from fraudgate.ledger.tables import Part, Tables, pack_inputs
 from fraudgate.times import DAY
 
 if TYPE_CHECKING:
     from fraudgate.ledger.core import Ledger
+
+
+ROWS_PER_LOAD = 2048
 
 
 class NewPayments(NamedTuple):
@@ -31,6 +32,13 @@ class NewPayments(NamedTuple):
     inputs: Sequence[object]
     """Each is something that msgspec encodes as a map from names to values."""
     payments: Payments
+
+    def take(self, rows: list[int] | None) -> "NewPayments":
+        """None takes them all."""
+        if rows is None:
+            return self
+        ids, digests, inputs = ([column[at] for at in rows] if column else [] for column in self[:-1])
+        return NewPayments(ids, digests, inputs, self.payments.take(np.array(rows)))  # type: ignore[arg-type]
 
 
 class Answers(NamedTuple):
@@ -48,12 +56,6 @@ class Recorded(NamedTuple):
     history_seconds: float | None
 
 
-class PastPayment(NamedTuple):
-    id: str
-    time: float | None
-    inputs: dict[str, Any]
-
-
 Decide = Callable[[Sequence[str], Payments, Matrix | None], Answers]
 """From ids, payments and their history features."""
 
@@ -68,9 +70,7 @@ class Recorder(Part):
         self.hiders = ledger.text_fields.hiders(bundle.manifest)
         """Each text field's values must pass through its function here before they are recorded."""
         recipe = Recipe.of(configuration.input_schema)
-        self._history = cache_for(ledger, tables, recipe) if recipe else None
-        if self._history:
-            self._history.build()
+        self._history = ledger.histories.of(recipe) if recipe else None
 
     def missing_history(self) -> str | None:
         """What the ledger lacks, as a phrase that follows its name."""
@@ -95,61 +95,58 @@ class Recorder(Part):
     def record(self, new: NewPayments, decide: Decide) -> Recorded:
         """Decide and record the payments whose ids the ledger does not have."""
         if self._history is None:
-            return self._add(new, decide, None)
-        # History must see each payment once and in order, so the lookup and the update share a transaction.
-        with self._sql.transaction():
-            if known := self._tables.find("seq", new.ids):
-                rows = [at for at, each in enumerate(new.ids) if each not in known]
-                if not rows:
-                    return Recorded({}, np.empty(0), np.empty(0, np.int64), None)
-                ids, digests, inputs = ([column[at] for at in rows] for column in new[:-1])
-                new = NewPayments(ids, digests, inputs, new.payments.take(np.array(rows)))  # type: ignore[arg-type]
-            started = time.perf_counter()
-            with self._history.counting(new.payments) as features:
-                seconds = time.perf_counter() - started
-                return self._add(new, decide, features)._replace(history_seconds=seconds)
+            return self._add(new, decide, None)[0]
+        started = time.perf_counter()
+        with self._history.adding(new.ids, new.payments, describe=True) as addition:
+            seconds = time.perf_counter() - started
+            if addition.rows == []:
+                return Recorded({}, np.empty(0), np.empty(0, np.int64), None)
+            recorded, addition.seqs = self._add(new.take(addition.rows), decide, addition.features)
+        return Recorded(*recorded[:-1], seconds)
 
-    def _add(self, new: NewPayments, decide: Decide, history: Matrix | None) -> Recorded:
-        payments, now, configuration = new.payments, time.time(), self._configuration.id
-        replies, probabilities, actions, matrix = decide(new.ids, payments, history)
-        times = [None] * len(payments) if payments.times is None else payments.times.tolist()
-        columns = (payments.amounts, probabilities, actions, matrix.view(f"V{matrix[0].nbytes}").ravel())
-        entries = [
-            Entry(
-                each, now, moment, amount if amount == amount else None, configuration, pack_inputs(inputs),
-                probability, action, digest, features, reply.decode(),
-            )
-            for each, digest, inputs, moment, reply, amount, probability, action, features in zip(
-                *new[:-1], times, replies, *(column.tolist() for column in columns), strict=True
-            )
-        ]  # fmt: skip
-        by_id = dict(zip(new.ids, replies, strict=True))
-        if not (repeated := self._ledger.payments.add(entries)):
-            return Recorded(by_id, probabilities, actions, None)
-        is_new = np.array([each not in repeated for each in new.ids])
-        return Recorded(
-            {each: by_id[each] for each in by_id.keys() - repeated}, probabilities[is_new], actions[is_new], None
+    def _add(self, new: NewPayments, decide: Decide, history: Matrix | None) -> tuple[Recorded, list[int]]:
+        replies, probabilities, actions, matrix = decide(new.ids, new.payments, history)
+        features = matrix.view(f"V{matrix[0].nbytes}").ravel().tolist()
+        added = self._insert(
+            new, probabilities.tolist(), actions.tolist(), new.digests, features, map(bytes.decode, replies)
         )
+        by_id = dict(zip(new.ids, replies, strict=True))
+        if len(added) < len(by_id):
+            is_new = np.array([each in added for each in new.ids])
+            by_id, probabilities, actions = (
+                {each: by_id[each] for each in added},
+                probabilities[is_new],
+                actions[is_new],
+            )
+        return Recorded(by_id, probabilities, actions, None), list(added.values())
 
-    def load(
-        self, past: Sequence[PastPayment], labels_for: Callable[[dict[str, StoredPayment]], Sequence[NewLabel]]
-    ) -> tuple[int, int]:
-        """Add past payments and their labels in one transaction, and return how many of each were new.
+    def _insert(self, new: NewPayments, *decided: Iterable[object]) -> dict[str, int]:
+        """`decided` are the remaining columns of `Entry`, if the payments have decisions."""
+        payments = new.payments
+        times = repeat(None) if payments.times is None else payments.times.tolist()
+        amounts = [amount if amount == amount else None for amount in payments.amounts.tolist()]
+        columns = (new.ids, repeat(time.time()), times, amounts, repeat(self._configuration.id))
+        return self._ledger.payments.add(list(zip(*columns, map(pack_inputs, new.inputs), *decided, strict=False)))
 
-        `labels_for` is shown the payments that the ledger already has under these ids, and may raise to refuse them.
-        """
-        now, amount, configuration = time.time(), self._configuration.input_schema.amount or "", self._configuration.id
-        entries = [
-            Entry(each.id, now, each.time, each.inputs.get(amount), configuration, pack_inputs(each.inputs))
-            for each in past
-        ]
-        with updating_history(self._ledger, self._tables):
-            known = self._ledger.payments.add(entries)
-            return len(past) - len(known), self._ledger.labels.backfill(labels_for(self._ledger.payments.find(known)))
+    def load(self, past: NewPayments) -> Collection[str]:
+        """Record up to ROWS_PER_LOAD past payments, which have no digests, and return the ids that were new."""
+        if self._history is None:
+            return self._insert(past)
+        with self._history.adding(past.ids, past.payments, describe=False) as addition:
+            added = {} if addition.rows == [] else self._insert(past.take(addition.rows))
+            addition.seqs = list(added.values())
+        return added
 
     def optimise(self) -> None:
         """Do now the maintenance that a long load has made due. It would otherwise fall among live requests."""
+        if self._history:
+            self._history.save()
         self._sql.optimise()
+
+    def catch_up(self) -> None:
+        """Count what others have recorded into history, so that the next payment has less to wait for."""
+        if self._history:
+            self._history.catch_up()
 
     def check(self, *, recovering: bool) -> None:
         """Raise unless a payment could be recorded now."""
@@ -159,5 +156,4 @@ class Recorder(Part):
         self._ledger.payments.answers([""])
         if recovering:  # A standby that has taken over may lack the latest rows.
             self._ledger.configurations.register(self._configuration)
-        if self._history:
-            self._history.step()
+        self.catch_up()

@@ -1,6 +1,7 @@
 """Opening a ledger's database, and what the parts of `Ledger` share. Nothing outside this package sees it."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from contextlib import nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -11,12 +12,12 @@ from fraudgate.ledger.backends.base import Connection, Database, Row
 from fraudgate.ledger.backends.sqlite import SQLite
 from fraudgate.ledger.hashing import Hasher
 from fraudgate.ledger.ids import IdCipher
-from fraudgate.ledger.migrations import format_of, migrate
+from fraudgate.ledger.migrations import MIGRATIONS, format_of, migrate
 
 if TYPE_CHECKING:
     from fraudgate.ledger.core import Ledger
 
-PAUSE_BETWEEN_WRITES = 0.002
+PAUSE_BETWEEN_WRITES = 0.0005
 """Seconds that long jobs wait after each transaction, so that live requests can take the write lock."""
 
 # MessagePack is half the size of JSON for numbers, and four times as quick to write.
@@ -28,7 +29,8 @@ class Tables:
     def __init__(self, location: str, hash_key: str | None, *, create: bool) -> None:
         self.database = database = _database_at(location, create=create, keeps_key=not hash_key)
         try:
-            with database.connection.transaction():
+            # Only a migration takes the lock, so that a paused process does not keep others from starting.
+            with database.connection.transaction() if format_of(database) < len(MIGRATIONS) else nullcontext():
                 if is_new := not format_of(database):
                     if not create:
                         raise LedgerError(f"The ledger {database.name} is empty. Check FRAUDGATE_LEDGER.")
@@ -52,6 +54,14 @@ class Tables:
         stored = dict(zip(sent := list(ids), self.ids.all_stored(sent), strict=True))
         rows = {row[0]: row for row in self.database.connection.find_payments(columns, list(set(stored.values())))}
         return {each: rows[name] for each, name in stored.items() if name in rows} if rows else {}
+
+    def find_after(
+        self, sql: str, arguments: Sequence[Any], width: int, ids: Sequence[str]
+    ) -> tuple[list[Row], set[str]]:
+        """As `Connection.find_after`, for ids as they were sent."""
+        stored = self.ids.all_stored(list(ids))
+        rows, known = self.database.connection.find_after(sql, arguments, width, stored)
+        return rows, {each for each, name in zip(ids, stored, strict=True) if name in known} if known else known
 
 
 class Part:

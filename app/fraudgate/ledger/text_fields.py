@@ -57,16 +57,15 @@ class TextFields(Part):
 
     def history_cells(self, recipe: Recipe, payments: Sequence[Sequence[Any]]) -> dict[str, list[str | None]]:
         """The columns that identify entities, from each payment's configuration id and packed inputs."""
-        rows = [
-            (self._ledger.configurations[name].input_schema.kinds, unpack_inputs(inputs)) for name, inputs in payments
-        ]
-        wanted: dict[str, Kind] = {
-            name: "category" if name in recipe.categories else "entity" for name in recipe.columns
-        }
-        return {
-            column: [self.converted(inputs.get(column), kinds.get(column), kind) for kinds, inputs in rows]
-            for column, kind in wanted.items()
-        }
+        kinds = {name: self._ledger.configurations[name].input_schema.kinds for name in {row[0] for row in payments}}
+        rows, cells = [unpack_inputs(inputs) for _, inputs in payments], {}
+        for column in recipe.columns:
+            wanted: Kind = "category" if column in recipe.categories else "entity"
+            cells[column] = [inputs.get(column) for inputs in rows]
+            if any(each.get(column) != wanted for each in kinds.values()):
+                both = zip(cells[column], payments, strict=True)
+                cells[column] = [self.converted(cell, kinds[row[0]].get(column), wanted) for cell, row in both]
+        return cells
 
     def for_export(self, schema: Schema, payment_id: str, configuration: str, packed: bytes) -> dict[str, Any]:
         """A payment's id and inputs. A column that has since become an entity is hashed, so each has one value."""

@@ -23,8 +23,13 @@ class Setup(NamedTuple):
     def folder(self) -> Path:
         return Path(self.bundle.origin)
 
-    def open(self, ledger: Ledger | None = None, *, create: bool = False) -> Gate:
+    def open(self, ledger: Ledger | None = None, *, create: bool = False, to_serve: bool = False) -> Gate:
         """Only the supervisor may `create` a ledger. A worker that did would hide the loss of the old one."""
         gate = Gate.open(self.settings, self.bundle, ledger, create=create)
-        gate.close()  # This thread's connection: the threads that use the gate each open their own.
+        try:
+            if gate.ledger and gate.recorder and to_serve:
+                gate.ledger.histories.megabytes = self.settings.history_mb
+                gate.recorder.catch_up()
+        finally:
+            gate.close()  # This thread's connection. The threads that use the gate each open their own.
         return gate

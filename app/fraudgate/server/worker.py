@@ -79,7 +79,7 @@ async def _serve(setup: Setup, bound: socket.socket, metrics: Metrics, superviso
                 while not supervisor.has_message(pause):
                     try:
                         kept = service.gate.ledger if latest.settings.has_ledger_of(service.settings) else None
-                        loop.call_soon_threadsafe(use, latest, latest.open(kept), _tls_of(latest))
+                        loop.call_soon_threadsafe(use, latest, latest.open(kept, to_serve=True), _tls_of(latest))
                         break
                     except Exception as error:
                         logs.failure("reload_delayed", "Trying again.", error)
@@ -90,7 +90,7 @@ async def _serve(setup: Setup, bound: socket.socket, metrics: Metrics, superviso
 
     heartbeat()
     with ThreadPoolExecutor(1) as opening:  # The heartbeat must go on while this waits for the ledger.
-        gate = await loop.run_in_executor(opening, setup.open)
+        gate = await loop.run_in_executor(opening, partial(setup.open, to_serve=True))
     service = Service(setup.settings, gate, metrics, lambda: server.should_exit)
     server: _Server = _Server(service, bound)
     configure(setup, _tls_of(setup))

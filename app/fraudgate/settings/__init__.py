@@ -61,6 +61,9 @@ class Settings(Document):
     cold_start: bool = Field(
         False, alias="FRAUDGATE_COLD_START", description="Serve a history bundle without its history"
     )
+    history_mb: int = Field(
+        512, alias="FRAUDGATE_HISTORY_MB", ge=1, le=1_000_000, description="A worker's memory for entity states"
+    )
     deadline_ms: float = Field(
         1000, alias="FRAUDGATE_DEADLINE_MS", ge=1, le=60_000, description="When a request gets a 503"
     )

@@ -6,14 +6,14 @@ from itertools import combinations
 from typing import NamedTuple, Self
 
 from fraudgate.documents import Document
-from fraudgate.features.history.table import AMOUNT_FEATURES, COUNTERPART_FEATURES, ENTITY_FEATURES, PAIR_SENTENCES
+from fraudgate.features.history import table
 from fraudgate.inputs.schema import SchemaFile
 from fraudgate.times import DAY
 
 MEMORY = 90 * DAY
 """No feature depends on a payment further back than this, plus the label delay."""
 
-KERNEL_VERSION = 2
+KERNEL_VERSION = 3
 """Goes up when the layout of the stored states changes, or the way in which they are updated."""
 
 
@@ -81,21 +81,29 @@ class Recipe(Document):
 
     @cached_property
     def features(self) -> list[HistoryFeature]:
+        """Those of payments and labels, then those of events, and last those that only rules may use."""
         names = [name for name, _ in self.entities]
         found = [
-            HistoryFeature(f"{names[one]}_new_{names[other]}", PAIR_SENTENCES, names[one], names[other])
+            HistoryFeature(f"{names[one]}_new_{names[other]}", table.PAIR_SENTENCES, names[one], names[other])
             for one, other in self.pairs
         ]
         for position, name in enumerate(names):
-            own = ENTITY_FEATURES | (AMOUNT_FEATURES if self.has_amount else {})
+            own = table.ENTITY_FEATURES | (table.AMOUNT_FEATURES if self.has_amount else {})
             found += [HistoryFeature(f"{name}_{key}", (text,), name) for key, text in own.items()]
             for pair in self.pairs_of(position):
                 other = names[sum(self.pairs[pair]) - position]
                 found += [
                     HistoryFeature(f"{name}_distinct_{other}_{window}", (text,), name, other)
-                    for window, text in COUNTERPART_FEATURES.items()
+                    for window, text in table.COUNTERPART_FEATURES.items()
                 ]
+        for group in (table.EVENT_FEATURES, table.RULE_FEATURES):
+            found += [HistoryFeature(f"{name}_{key}", (text,), name) for name in names for key, text in group.items()]
         return found
+
+    def width_for(self, schema: SchemaFile) -> int:
+        """How many of the features, from the first, a model of that schema may take."""
+        left_out = len(table.RULE_FEATURES) + (0 if schema.outcome else len(table.EVENT_FEATURES))
+        return len(self.features) - len(self.entities) * left_out
 
     @cached_property
     def positions(self) -> dict[str, int]:

@@ -30,13 +30,30 @@ AMOUNT_FEATURES = {  # For a schema with an amount.
     "largest_24h": "this {entity}'s largest payment in the last 24 hours was {value:,.2f}",
     "amount_ratio": "amount is {value:,.1f} times this {entity}'s 30-day average",
     "amount_z": "amount is {value:+,.1f} standard deviations from this {entity}'s 30-day average",
-    "habit_ratio": "amount is {value:,.1f} times this {entity}'s average of 2 to 4 weeks ago",
+    "habit_ratio": "amount is {value:,.1f} times this {entity}'s average of 14 to 30 days ago",
     "mean_ratio_24h": "this {entity}'s average over 24 hours is {value:,.1f} times its 30-day average",
     "mean_ratio_7d": "this {entity}'s average over 7 days is {value:,.1f} times its 30-day average",
     "peak_ratio_2d": "this {entity}'s largest payment in 2 days was {value:,.1f} times its 30-day average",
     "peak_ratio_7d": "this {entity}'s largest payment in 7 days was {value:,.1f} times its 30-day average",
     "last_fraud_amount": "this {entity}'s last reported fraud was for {value:,.2f}",
 }
+EVENT_FEATURES = {  # A model takes these if its schema has an outcome.
+    "refused_10m": "the issuer refused {value:,.0f} of this {entity}'s payments in the last 10 minutes",
+    "refused_1h": "the issuer refused {value:,.0f} of this {entity}'s payments in the last hour",
+    "refused_24h": "the issuer refused {value:,.0f} of this {entity}'s payments in the last 24 hours",
+    "refused_7d": "the issuer refused {value:,.0f} of this {entity}'s payments in the last 7 days",
+    "refused_share_24h": "the issuer refused {value:.0%} of this {entity}'s payments in the last 24 hours",
+    "refused_run": "this {entity} has had {value:,.0f} payment(s) refused since its last authorization",
+    "challenge_failed_1h": "{value:,.0f} of this {entity}'s payments in the last hour failed a challenge",
+    "challenge_failed_24h": "{value:,.0f} of this {entity}'s payments in the last 24 hours failed a challenge",
+    "refunded_share": "{value:.0%} of this {entity}'s payments of 14 to 30 days ago were refunded",
+}
+RULE_FEATURES = {  # No model takes these. A training file cannot show what they were at the time of each payment.
+    "refunded_24h": "{value:,.0f} of this {entity}'s payments in the last 24 hours were refunded",
+    "refunded_30d": "{value:,.0f} of this {entity}'s payments in the last 30 days were refunded",
+    "reported_frauds": "this {entity} has {value:,.0f} recently reported fraud(s)",
+}
+OWN_FEATURES = ENTITY_FEATURES | AMOUNT_FEATURES | EVENT_FEATURES | RULE_FEATURES
 COUNTERPART_FEATURES = {  # Named <entity>_distinct_<other>_<window>.
     "1h": "this {entity} has seen {value:,.0f} different {other}(s) in the last hour",
     "24h": "this {entity} has seen {value:,.0f} different {other}(s) in the last 24 hours",

@@ -4,13 +4,18 @@ import os
 import threading
 import weakref
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import lru_cache
 from itertools import chain
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypeVar
+
+import msgspec
+
+from fraudgate.errors import Unavailable
 
 Row = tuple[Any, ...]
+Answer = TypeVar("Answer")
 ROWS_PER_STATEMENT = 256
 ROWS_PER_APPEND = 4096
 
@@ -21,6 +26,23 @@ class BadStatement(Exception):
 
 class Conflict(BadStatement):
     """A constraint refused a row, because another writer got there first. Read again, and then write again."""
+
+
+def repeating(write: Callable[[], Answer]) -> Answer:
+    """Call a function that reads and then appends, until no other writer comes in between."""
+    for _ in range(50):
+        with suppress(Conflict):
+            return write()
+    raise Unavailable("Too many requests are about the same payment at once.")
+
+
+class Damaged(Unavailable):
+    """A table is missing, or cannot be read."""
+
+
+def as_json(values: object) -> str:
+    """A list goes to either database as one JSON value, so that its statement is the same at any length."""
+    return msgspec.json.encode(values).decode()
 
 
 class Connection(ABC):
@@ -44,9 +66,25 @@ class Connection(ABC):
     def find_payments(self, columns: str, ids: Sequence[str]) -> list[Row]:
         """The id and then `columns`, of each of `ids` that is recorded."""
 
+    def find_after(
+        self, sql: str, arguments: Sequence[Any], width: int, ids: Sequence[str]
+    ) -> tuple[list[Row], set[str]]:
+        """The rows of a query, and those of `ids` that are recorded then or a moment later.
+
+        The query's `width` columns begin with a number that is not negative, another number and a text.
+        """
+        return self.execute(sql, arguments), {row[0] for row in self.find_payments("seq", ids)} if ids else set()
+
+    def writers(self, tables: Sequence[str]) -> set[str]:
+        """The open transactions that may yet commit a row below a sequence number that can already be seen."""
+        return set()
+
     @abstractmethod
-    def add_payments(self, target: str, rows: Sequence[Row]) -> set[str]:
-        """Insert rows that start with distinct ids, and return the ids that were there already."""
+    def add_payments(self, target: str, rows: Sequence[Row]) -> dict[str, int]:
+        """Insert those of up to ROWS_PER_APPEND rows whose ids are new, and return their sequence numbers by id.
+
+        Each row starts with its id, and no two have the same.
+        """
 
     def append(self, target: str, rows: Sequence[Row], also: str = "", keys: Sequence[int] = ()) -> None:
         """Insert up to ROWS_PER_APPEND rows, and run `also` among `keys`: all of it or, on a Conflict, none."""
@@ -66,7 +104,10 @@ class Connection(ABC):
 
     @contextmanager
     def transaction(self) -> Iterator[None]:
-        """These run one at a time, on all workers and replicas. One that is begun within another is part of it."""
+        """These run one at a time, on all workers and replicas. One that is begun within another is part of it.
+
+        On PostgreSQL no request takes one, so a process that is paused in one holds up only migrations and deletions.
+        """
         if self.in_transaction:
             yield
             return
@@ -111,6 +152,43 @@ def insert_sql(target: str, width: int, height: int, ending: str) -> str:
     return f"INSERT INTO {target} VALUES {','.join(['(?' + ',?' * (width - 1) + ')'] * height)} {ending}"
 
 
+class Cache(ABC):
+    """A table of saved states, by 64-bit key. A statement raises Damaged if it is missing or cannot be read."""
+
+    table: str
+    among_keys: str
+    """The condition that a row's key is in a JSON list."""
+
+    @abstractmethod
+    def execute(self, sql: str, arguments: Sequence[Any] = ()) -> list[Row]: ...
+
+    @abstractmethod
+    def locked(self, *, wait: bool) -> AbstractContextManager[bool]:
+        """The transaction that any change needs. It gives False if another is open and `wait` is off."""
+
+    @abstractmethod
+    def discard(self) -> None:
+        """Put an empty table in the place of whatever is there."""
+
+    def scrub(self) -> None:  # noqa: B027 - One that is in the ledger's own database is scrubbed with it.
+        """Drop the copies of deleted rows."""
+
+    def close(self) -> None:  # noqa: B027 - It may have no connection of its own.
+        """It opens again when it is next needed."""
+
+    def read(self, keys: Sequence[int]) -> list[Row]:
+        return self.execute(f"SELECT key, state FROM {self.table} WHERE {self.among_keys}", [as_json(keys)])
+
+    def write(self, rows: Sequence[Row]) -> None:
+        """Up to ROWS_PER_STATEMENT rows, each a key, the latest time in its state, and the state."""
+        ending = "ON CONFLICT (key) DO UPDATE SET last_time = excluded.last_time, state = excluded.state"
+        sql = insert_sql(f"{self.table} (key, last_time, state)", 3, len(rows), ending)
+        self.execute(sql, list(chain.from_iterable(rows)))
+
+    def delete(self, keys: Sequence[int]) -> None:
+        self.execute(f"DELETE FROM {self.table} WHERE {self.among_keys}", [as_json(keys)])
+
+
 class Database(ABC):
     """Gives each thread of each process its own connection."""
 
@@ -122,8 +200,13 @@ class Database(ABC):
     tables_sql: ClassVar[str]
     find_in_inputs: ClassVar[str]
     """SQL for where some bytes first occur in a payment's inputs, or 0."""
+    rows_in_ranges: ClassVar[str]
+    """A subquery for the rows of a `{table}` whose `seq` is in any of a JSON list of first and last numbers."""
+    server_sql: ClassVar[str]
+    """SQL for a number that changes when another server takes over."""
 
     def __init__(self) -> None:
+        self.caches: dict[str, Cache] = {}
         self._connections: dict[tuple[int, int], Connection] = {}
         _databases.add(self)
 
@@ -140,6 +223,12 @@ class Database(ABC):
 
     @abstractmethod
     def _connect(self) -> Connection: ...
+
+    def cache(self, name: str) -> Cache:
+        return self.caches.get(name) or self.caches.setdefault(name, self._new_cache(name))
+
+    @abstractmethod
+    def _new_cache(self, name: str) -> Cache: ...
 
     def check_new(self) -> None:  # noqa: B027 - Only some stores have anything to check.
         """Refuse to start a ledger in a database that could not hold every payment."""
@@ -165,6 +254,8 @@ def _close_before_fork() -> None:
         connection = database._connections.get((os.getpid(), threading.get_ident()))
         if connection and not connection.in_transaction:
             database.close()
+        for cache in list(database.caches.values()):
+            cache.close()
 
 
 _databases: weakref.WeakSet[Database] = weakref.WeakSet()

@@ -4,16 +4,28 @@ import os
 import socket
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import lru_cache
 from itertools import chain
+from operator import itemgetter
 from typing import Any, ClassVar
 
 import psycopg
 from psycopg.conninfo import conninfo_to_dict
 
 from fraudgate.errors import LedgerError, Unavailable
-from fraudgate.ledger.backends.base import BadStatement, Conflict, Connection, Database, Row, insert_sql
+from fraudgate.ledger.backends.base import (
+    ROWS_PER_APPEND,
+    BadStatement,
+    Cache,
+    Conflict,
+    Connection,
+    Damaged,
+    Database,
+    Row,
+    as_json,
+    insert_sql,
+)
 
 _WRITE_LOCK = int.from_bytes(b"fraudgat")
 _NETWORK = {
@@ -31,15 +43,20 @@ _OUTAGES = ("08", "25", "28", "3D", "40", "42501", "42P01", "53", "55", "57", "5
 _NO_CONNECTION = (psycopg.OperationalError, psycopg.InterfaceError)
 _ENCODINGS = ("UTF8", "SQL_ASCII")
 """Those that hold any text. SQL_ASCII keeps whatever bytes it is given."""
-REWRITE = "VACUUM (FULL, ANALYZE) payments, labels, history, shadow_scores; VACUUM FULL pg_statistic"
+_DAMAGE = ("42P01", "XX001", "XX002")
+REWRITE = "VACUUM (FULL, ANALYZE) {}; VACUUM FULL pg_statistic"
+_IDS = "id = ANY(ARRAY(SELECT jsonb_array_elements_text(?::text::jsonb)))"
 _SESSION = (
     # A reply promises that its decision is on disk, whatever the server's default.
     "SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off'",
-    # A replica that freezes while it holds the write lock must not stop the others for long.
+    # A process that freezes in a transaction must not keep its locks for long.
     "SET idle_in_transaction_session_timeout = '5s'",
     "SET default_transaction_isolation = 'read committed'",
     # Every query goes by an index. A plan that is cached while a table is still small would scan it for good.
     "SET enable_seqscan = off",
+    "SET enable_hashjoin = off",
+    "SET enable_mergejoin = off",
+    "SET plan_cache_mode = force_generic_plan",
     "SET jit = off",
 )
 
@@ -54,6 +71,9 @@ class PostgreSQL(Database):
     dialect = "postgres"
     tables_sql = "SELECT tablename FROM pg_tables WHERE schemaname = current_schema()"
     find_in_inputs = "position(? IN inputs)"
+    rows_in_ranges = """(SELECT t.* FROM jsonb_array_elements(?::text::jsonb) r,
+        LATERAL (SELECT * FROM {table} WHERE seq BETWEEN (r ->> 0)::bigint AND (r ->> 1)::bigint OFFSET 0) t)"""
+    server_sql = "date_part('epoch', pg_postmaster_start_time())"
 
     def __init__(self, url: str) -> None:
         super().__init__()
@@ -65,6 +85,9 @@ class PostgreSQL(Database):
 
     def _connect(self) -> Connection:
         return _Connection(self._options)
+
+    def _new_cache(self, name: str) -> Cache:
+        return _Cache(self, name)
 
     def check_new(self) -> None:
         if (encoding := self.connection.value("SHOW server_encoding")) not in _ENCODINGS:
@@ -85,10 +108,33 @@ class PostgreSQL(Database):
         )
 
     def scrub(self) -> str:
-        self.connection.execute("VACUUM payments, labels, history")
+        tables = ", ".join(["payments, labels, events, shadow_scores", *(each.table for each in self.caches.values())])
+        self.connection.execute(f"VACUUM {tables}")
         return (
             "PostgreSQL's files keep the bytes of deleted rows until it reuses their space. To remove them now, "
-            f"run this in psql. All scoring stops while it runs.\n{REWRITE};"
+            f"run this in psql. All scoring stops while it runs.\n{REWRITE.format(tables)};"
+        )
+
+
+class _Cache(Cache):
+    among_keys = "key = ANY(ARRAY(SELECT jsonb_array_elements(?::text::jsonb)::bigint))"
+
+    def __init__(self, database: PostgreSQL, name: str) -> None:
+        self._database, self._lock, self.table = database, int(name, 16), f"history_{name}"
+
+    def execute(self, sql: str, arguments: Sequence[Any] = ()) -> list[Row]:
+        return self._database.connection.execute(sql, arguments)
+
+    def locked(self, *, wait: bool) -> AbstractContextManager[bool]:
+        connection = self._database.connection
+        assert isinstance(connection, _Connection)
+        return connection.locked(self._lock, wait=wait)
+
+    def discard(self) -> None:
+        # States are rewritten often, which is quicker if they are not compressed and have room beside them.
+        self.execute(
+            f"DROP TABLE IF EXISTS {self.table}; CREATE TABLE {self.table} (key BIGINT PRIMARY KEY, last_time "
+            "DOUBLE PRECISION NOT NULL, state BYTEA NOT NULL) WITH (toast_tuple_target = 8160, fillfactor = 70)"
         )
 
 
@@ -99,6 +145,8 @@ def _numbered(sql: str) -> bytes:
 
 
 class _Connection(Connection):
+    _rows_per_insert = ROWS_PER_APPEND
+
     def __init__(self, options: dict[str, Any]) -> None:
         self._options = options
         self._session: psycopg.Connection[Row] | None = None
@@ -139,7 +187,8 @@ class _Connection(Connection):
             # A session keeps its server and its settings, so after a failover only a new one can write again.
             self.close()
             cause = cause if error.sqlstate else _network_cause(str(error))
-            raise Unavailable(f"The ledger in PostgreSQL cannot be used: {cause}.") from None
+            failure = Damaged if error.sqlstate in _DAMAGE else Unavailable
+            raise failure(f"The ledger in PostgreSQL cannot be used: {cause}.") from None
 
     def _run(self, session: psycopg.Connection[Row], sql: str, arguments: Sequence[Any]) -> list[Row]:
         self._waiting_since = time.monotonic()
@@ -159,13 +208,28 @@ class _Connection(Connection):
                 link.shutdown(socket.SHUT_RDWR)
 
     def find_payments(self, columns: str, ids: Sequence[str]) -> list[Row]:
-        return self.among(f"SELECT id, {columns} FROM payments WHERE id IN (*)", ids)
+        return self.execute(f"SELECT id, {columns} FROM payments WHERE {_IDS}", [as_json(ids)]) if ids else []
 
-    def add_payments(self, target: str, rows: Sequence[Row]) -> set[str]:
+    def find_after(
+        self, sql: str, arguments: Sequence[Any], width: int, ids: Sequence[str]
+    ) -> tuple[list[Row], set[str]]:
+        """In one round trip."""
+        sql = f"{sql} UNION ALL SELECT -1, seq, id{', NULL' * (width - 3)} FROM payments WHERE {_IDS}"
+        rows = self.execute(sql, [*arguments, as_json(ids)])
+        return [row for row in rows if row[0] >= 0], {row[2] for row in rows if row[0] < 0}
+
+    def writers(self, tables: Sequence[str]) -> set[str]:
+        """A transaction locks a table before it takes a sequence number, and keeps the lock until it has ended."""
+        names = ", ".join(f"'{table}'::regclass" for table in tables)
+        sql = f"""SELECT virtualtransaction FROM pg_locks WHERE mode = 'RowExclusiveLock' AND relation IN ({names})
+            AND database = (SELECT oid FROM pg_database WHERE datname = current_database())"""
+        return {name for (name,) in self.execute(sql)}
+
+    def add_payments(self, target: str, rows: Sequence[Row]) -> dict[str, int]:
         # Two replicas that added the same ids in different orders would each wait for the other.
-        ordered = rows if self.in_transaction else sorted(rows, key=lambda row: row[0])
-        added = self.insert(target, ordered, "ON CONFLICT (id) DO NOTHING RETURNING id")
-        return {row[0] for row in rows} - {row[0] for row in added}
+        return dict(
+            self.insert(target, sorted(rows, key=itemgetter(0)), "ON CONFLICT (id) DO NOTHING RETURNING id, seq")
+        )
 
     def append(self, target: str, rows: Sequence[Row], also: str = "", keys: Sequence[int] = ()) -> None:
         """One statement, so that a client which is paused holds no lock."""
@@ -176,13 +240,27 @@ class _Connection(Connection):
             self.execute(sql, arguments)
 
     def optimise(self) -> None:
-        self.execute("ANALYZE payments, labels, history")
+        self.execute("ANALYZE payments, labels, events")
 
     @contextmanager
     def _transaction(self) -> Iterator[None]:
-        try:
-            self.execute(f"BEGIN; SELECT pg_advisory_xact_lock({_WRITE_LOCK})")
+        with self.locked(_WRITE_LOCK, wait=True):
             yield
+
+    @contextmanager
+    def locked(self, lock: int, *, wait: bool) -> Iterator[bool]:
+        """A transaction, or a part of the current one, with an advisory lock. It gives whether it got that."""
+        take = f"SELECT pg_{'' if wait else 'try_'}advisory_xact_lock({lock})"
+        if self.in_transaction:
+            yield bool(self.value(take)) or wait
+            return
+        try:
+            self.execute("BEGIN")
+            self.in_transaction = True
+            try:
+                yield bool(self.value(take)) or wait
+            finally:
+                self.in_transaction = False
             self._execute("COMMIT", (), may_connect=False)
         except BaseException:
             self.close()  # The server rolls back a session that ends.

@@ -15,8 +15,9 @@ from typing import Any, ClassVar
 from fraudgate import logs
 from fraudgate.atomic import replacing
 from fraudgate.errors import LedgerError, Unavailable
-from fraudgate.ledger.backends.base import BadStatement, Conflict, Connection, Database, Row
-from fraudgate.ledger.backends.sqlite_files import LedgerFiles
+from fraudgate.ledger.backends.base import BadStatement, Cache, Conflict, Connection, Database, Row
+from fraudgate.ledger.backends.sqlite_cache import SQLiteCache
+from fraudgate.ledger.backends.sqlite_files import LedgerFiles, holder_of
 from fraudgate.ledger.backends.sqlite_ids import LONGEST_TAIL, IdIndex
 
 OLDEST_VERSION = (3, 31)
@@ -48,6 +49,9 @@ class SQLite(Database):
     dialect = "sqlite"
     tables_sql = "SELECT name FROM sqlite_master WHERE type = 'table'"
     find_in_inputs = "instr(inputs, ?)"
+    rows_in_ranges = """(SELECT t.* FROM json_each(?) CROSS JOIN {table} t
+        WHERE t.seq BETWEEN json_extract(value, '$[0]') AND json_extract(value, '$[1]'))"""
+    server_sql = "0"
 
     def __init__(self, path: Path, *, create: bool, keeps_key: bool) -> None:
         super().__init__()
@@ -64,10 +68,14 @@ class SQLite(Database):
     def _connect(self) -> Connection:
         return _Connection(self)
 
+    def _new_cache(self, name: str) -> Cache:
+        return SQLiteCache(Path(f"{self.files.database.resolve()}.history-{name}"))
+
     def describe_wait(self) -> str:
-        if (pid := self.files.lock_holder()) in (None, os.getpid()):
-            return ""
-        return f"Process {pid} holds its write lock: resume it or stop it."
+        locks = {self.files.lock: "write lock"}
+        locks |= {each.lock: "saved history's lock" for each in self.caches.values() if isinstance(each, SQLiteCache)}
+        holders = [(pid, name) for lock, name in locks.items() if (pid := holder_of(lock)) not in (None, os.getpid())]
+        return "Process {} holds its {}: resume it or stop it.".format(*holders[0]) if holders else ""
 
     def hash_key(self, *, create: bool) -> str:
         path = self.files.key
@@ -203,16 +211,20 @@ class _Connection(Connection):
         wanted = set(ids) if found else ()
         return [row for row in found if row[0] in wanted]
 
-    def add_payments(self, target: str, rows: Sequence[Row]) -> set[str]:
+    def add_payments(self, target: str, rows: Sequence[Row]) -> dict[str, int]:
         # No constraint keeps ids unique, so the lookup and the insert must be in one transaction.
         with self.transaction():
             ids = [row[0] for row in rows]
             if repeated := {row[0] for row in self.find_payments("seq", ids)}:
-                self.insert(target, [row for row in rows if row[0] not in repeated])
-            elif rows:
-                self.insert(target, rows)
-                self._ids.note_added(ids, self._last_row)
-        return repeated
+                rows, ids = (
+                    [row for row in rows if row[0] not in repeated],
+                    [each for each in ids if each not in repeated],
+                )
+            if not rows:
+                return {}
+            self.insert(target, rows)
+            self._ids.note_added(ids, last := self._last_row)
+        return dict(zip(ids, range(last - len(ids) + 1, last + 1), strict=True))
 
     def delete_payments(self, seqs: Sequence[int]) -> None:
         self.execute("PRAGMA secure_delete = ON")  # FAST leaves the content of pages that become wholly free.

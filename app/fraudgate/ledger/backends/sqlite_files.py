@@ -129,13 +129,14 @@ class LedgerFiles:
             return self.lock.read_text(encoding="latin-1") != self._noted
         return self.log.exists() and _inode(self.log) != self._in_use[0][1]
 
-    def lock_holder(self) -> int | None:
-        """The process that holds the write lock, where the system tells."""
-        with suppress(OSError):
-            found = self.lock.stat()
-            file = f"{os.major(found.st_dev):02x}:{os.minor(found.st_dev):02x}:{found.st_ino}"
-            for line in Path("/proc/locks").read_text(encoding="ascii").splitlines():
-                match line.split():
-                    case [_, "FLOCK", _, _, pid, locked, *_] if locked == file:
-                        return int(pid) or None
-        return None
+
+def holder_of(lock: Path) -> int | None:
+    """The process that has locked a file, where the system tells."""
+    with suppress(OSError):
+        found = lock.stat()
+        file = f"{os.major(found.st_dev):02x}:{os.minor(found.st_dev):02x}:{found.st_ino}"
+        for line in Path("/proc/locks").read_text(encoding="ascii").splitlines():
+            match line.split():
+                case [_, "FLOCK", _, _, pid, locked, *_] if locked == file:
+                    return int(pid) or None
+    return None

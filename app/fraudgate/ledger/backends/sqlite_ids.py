@@ -20,7 +20,7 @@ import msgspec
 import numpy as np
 
 from fraudgate.arrays import Ints
-from fraudgate.ledger.backends.base import Connection
+from fraudgate.ledger.backends.base import Connection, as_json
 
 LONGEST_TAIL = 100_000
 """How many payments wait in memory before they are indexed."""
@@ -38,10 +38,6 @@ _LOOKUP = """SELECT through,
     (SELECT json_group_array(seq) FROM json_each(?) JOIN payment_ids ON hash = value) FROM id_progress"""
 _ADD = f"""INSERT OR IGNORE INTO payment_ids
     SELECT value >> {_OFFSET_BITS}, ? + (value & {(1 << _OFFSET_BITS) - 1}) FROM json_each(?)"""
-
-
-def _json(values: object) -> str:
-    return msgspec.json.encode(values).decode()
 
 
 class _Tail:
@@ -112,7 +108,7 @@ class IdIndex:
 
     def _read(self, hashes: list[int]) -> list[int] | None:
         """Read more of the tail. If that was the rest, return what the index had for `hashes` at the same moment."""
-        ((through, tail, indexed),) = self._connection.execute(_LOOKUP, [self._seen, _ROWS_PER_READ, _json(hashes)])
+        ((through, tail, indexed),) = self._connection.execute(_LOOKUP, [self._seen, _ROWS_PER_READ, as_json(hashes)])
         if through > self._through:
             self._through = through
             if self._seen:
@@ -147,7 +143,7 @@ class IdIndex:
             hashes, seqs = self._tail.between(through, last)
             keys = np.sort(hashes << _OFFSET_BITS | seqs - through)
             for start in range(0, len(keys), _ROWS_PER_SLICE):
-                connection.execute(_ADD, [through, _json(keys[start : start + _ROWS_PER_SLICE].tolist())])
+                connection.execute(_ADD, [through, as_json(keys[start : start + _ROWS_PER_SLICE].tolist())])
                 yield
             connection.execute("UPDATE id_progress SET through = MAX(through, ?), claimed_at = ?", [last, time.time()])
         connection.execute("UPDATE id_progress SET claimed_at = 0")

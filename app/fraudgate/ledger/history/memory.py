@@ -1,0 +1,133 @@
+"""A process's states: every one that has changed since some checkpoint, in a few generations.
+
+Changes go to the newest. When that is full, or a save is due, it is frozen, and another thread can then save it while
+payments go on. The oldest is dropped once the saved states have passed it, whoever saved them.
+"""
+
+import threading
+import time
+from collections.abc import Callable
+from typing import NamedTuple
+
+from fraudgate import logs
+from fraudgate.arrays import Ints
+from fraudgate.features.history.generation import Generation, States
+from fraudgate.ledger.history.log import Log
+from fraudgate.ledger.history.position import Stale
+from fraudgate.ledger.history.saved import Checkpoint, SavedStates
+
+GENERATIONS = 4
+ROWS_BETWEEN_SAVES = 200_000
+"""A process that starts has to count the rows since the last save."""
+_REST_PER_SECOND_OF_WORK = 3
+"""While payments are being decided, saving takes the processor in short turns, and a quarter of it at most."""
+
+
+class _Frozen(NamedTuple):
+    states: Generation
+    end: Checkpoint
+
+
+class Memory:
+    """Only one thread at a time may use it."""
+
+    def __init__(
+        self, saved: SavedStates, log: Log, size_bytes: Callable[[], int], disconnect: Callable[[], None]
+    ) -> None:
+        self._saved, self._log, self._size_bytes, self._disconnect = saved, log, size_bytes, disconnect
+        self.now = self._base = self._last_saved = saved.open()
+        """States that have not changed between `_base` and `now` may be absent."""
+        self.source = log.survey()[0]._replace(epoch=self.now.epoch)
+        self.is_stale = False
+        self._active: Generation | None = None
+        self._frozen: list[_Frozen] = []
+        self._saver: threading.Thread | None = None
+        self._is_paced, self._checked = False, self.now
+
+    def saved_backlog(self) -> int:
+        """About how many of the ledger's rows the saved states have not counted."""
+        if (stored := self._saved.checkpoint()) is None:
+            raise Stale
+        return self._log.survey()[1] - stored.position.rows
+
+    def states_of(self, keys: Ints) -> States:
+        generations = [each.states for each in reversed(self._frozen)]
+        found = States.among([self._active, *generations] if self._active else generations, keys)
+        states, checkpoint = self._saved.complete(found)
+        if checkpoint and checkpoint is not self._checked:
+            if not (self._base.is_within(checkpoint) and checkpoint.is_within(self.now)):
+                raise Stale
+            self._checked = self._last_saved = checkpoint
+        return states
+
+    def make_room(self, states: States, *, is_live: bool) -> None:
+        """Call this before `put`, which then cannot fail. It waits only if saving has fallen far behind."""
+        started = max(self._last_saved.position.rows, self._frozen[-1].end.position.rows if self._frozen else 0)
+        is_due = self.now.position.rows - started >= ROWS_BETWEEN_SAVES
+        if self._active and (is_due or not self._active.has_room_for(states)):
+            self._freeze()
+            if not (self._saver and self._saver.is_alive()):
+                self._is_paced = is_live
+                self._saver = threading.Thread(target=self._save_in_background, name="saver", daemon=True)
+                self._saver.start()
+        while not self._active and len(self._frozen) >= GENERATIONS:
+            if not self._frozen[0].end.is_within(self._last_saved):
+                self.wait()
+            if not self._frozen[0].end.is_within(self._last_saved):
+                self._save(wait=True)
+            if not self._frozen[0].end.is_within(self._last_saved):
+                raise Stale
+            self._base, self._frozen = self._frozen[0].end, self._frozen[1:]
+        self._active = self._active or Generation(self._size_bytes() // GENERATIONS, states)
+
+    def put(self, states: States, now: Checkpoint) -> None:
+        assert self._active
+        self._active.put(states)
+        self.now = now
+
+    def save(self) -> None:
+        """Save everything now, unless another process is saving."""
+        self._freeze()
+        self.wait()
+        self._save(wait=False)
+
+    def wait(self) -> None:
+        """Until the saving in the background has ended."""
+        self._is_paced = False
+        if self._saver:
+            self._saver.join()
+
+    def _freeze(self) -> None:
+        if self._active:
+            self._frozen, self._active = [*self._frozen, _Frozen(self._active, self.now)], None
+
+    def _save_in_background(self) -> None:
+        try:
+            self._save(wait=False)
+        except Stale:
+            self.is_stale = True
+        except Exception as error:  # Nothing is lost, and the next generation tries again.
+            logs.failure("upkeep_failed", "History could not be saved, and will be tried again.", error)
+        finally:
+            self._disconnect()
+
+    def _save(self, *, wait: bool) -> None:
+        base, worked = self._base, time.thread_time()
+
+        def rest() -> None:
+            nonlocal worked
+            if self._is_paced:
+                time.sleep(min((time.thread_time() - worked) * _REST_PER_SECOND_OF_WORK, 0.1))
+            worked = time.thread_time()
+
+        with self._saved.locked(wait=wait) as is_ours:
+            if not is_ours:
+                return
+            stored = self._saved.checkpoint()
+            if not (stored and base.is_within(stored) and self._log.survey()[0] == self.source):
+                raise Stale
+            unsaved = [each for each in reversed(self._frozen) if not each.end.is_within(stored)]
+            if unsaved and stored.is_within(unsaved[0].end):
+                self._saved.write([each.states for each in unsaved], stored, unsaved[0].end, rest)
+                stored = unsaved[0].end
+        self._last_saved = stored
