@@ -195,7 +195,7 @@ def shift_a_known_answer(manifest):
         (lambda: Path("b/gaussian.onnx").unlink(), "gaussian.onnx is missing"),
         (lambda: Path("b/manifest.json").unlink(), "manifest.json cannot be read"),
         (lambda: Path("b/manifest.json").write_text("{"), "not valid JSON"),
-        (lambda: edit_manifest(lambda manifest: manifest.update(format=2)), "bundle format 2"),
+        (lambda: edit_manifest(lambda manifest: manifest.update(format=3)), "bundle format 3"),
         (lambda: edit_manifest(shift_a_known_answer), "known answers"),
     ],
 )
