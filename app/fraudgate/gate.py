@@ -15,7 +15,7 @@ from fraudgate.bundles.bundle import Bundle
 from fraudgate.decisions.result import Result
 from fraudgate.decisions.scorer import Scorer
 from fraudgate.errors import IdConflict, Problem, Refusal, SettingsError, TooLarge
-from fraudgate.inputs.labels import Submission, read_label
+from fraudgate.inputs.labels import Submission, read_events, read_label
 from fraudgate.inputs.payments import Payments
 from fraudgate.inputs.requests import LONGEST_BATCH, Inputs, Validator, check_nesting, new_id, parse_json, refusal
 from fraudgate.ledger import PAUSE_BETWEEN_WRITES, Answers, Ledger, NewPayments, Recorder
@@ -124,6 +124,16 @@ class Gate:
         label = {"transaction_id": transaction_id, "is_fraud": is_fraud, "reported_at": reported_at}
         request = Submission([read_label(parse_json(_as_json(label)), self._schema)], listed=False)
         if isinstance(outcome := self.ledger.labels.submit([request])[0], Refusal):
+            raise outcome
+
+    def event(
+        self, transaction_id: str | int, type: str, *, code: str | int | None = None, at: float | str | None = None
+    ) -> None:
+        """What happened to a payment after its decision, as for POST /events."""
+        if self.ledger is None:
+            raise SettingsError("FRAUDGATE_LEDGER is off, so there is no payment to record an event for.")
+        body = _as_json({"transaction_id": transaction_id, "type": type, "code": code, "at": at})
+        if isinstance(outcome := self.ledger.events.submit([read_events(body, self._schema)])[0], Refusal):
             raise outcome
 
     def decide_each(self, bodies: Sequence[bytes], tally: Tally) -> list[bytes | Refusal]:

@@ -64,7 +64,7 @@ def test_a_bad_amount_gets_a_422_that_names_it_and_does_not_echo_it(service, goo
     assert service.metric("fraudgate_decisions_total") == decided
 
 
-@pytest.mark.parametrize("path", ["/score", "/score/batch", "/feedback"])
+@pytest.mark.parametrize("path", ["/score", "/score/batch", "/feedback", "/events"])
 @pytest.mark.parametrize(
     "body", [b"", b"{", b"7", b"[[]]", b"\xff\xfe", b'{"a":"\\ud800"}', b"[" * 30_000, b'{"transactions":[7]}']
 )
@@ -144,6 +144,7 @@ def test_each_route_needs_its_own_key_and_no_key_or_value_is_logged(serve, good)
         ("POST", "/score/batch", {"transactions": [good]}),
         ("POST", "/feedback", {"transaction_id": "t-7731", "is_fraud": True}),
         ("GET", "/decisions/t-7731", None),
+        ("POST", "/events", {"transaction_id": "t-7731", "type": "refused"}),
         ("GET", "/model", None),
         ("GET", "/readyz", None),
     ]
@@ -152,9 +153,9 @@ def test_each_route_needs_its_own_key_and_no_key_or_value_is_logged(serve, good)
         headers = {"Authorization": header} if header else {}
         return [service.request(method, path, json=body, headers=headers).status_code for method, path, body in calls]
 
-    assert statuses(None) == statuses("Bearer s3cret") == statuses("Basic new-s3cret") == [401] * 5 + [200]
-    assert statuses("Bearer old-s3cret") == statuses("bearer new-s3cret") == [200, 200, 401, 401, 200, 200]
-    assert statuses("Bearer admin-s3cret") == [401, 401, 200, 200, 200, 200]
+    assert statuses(None) == statuses("Bearer s3cret") == statuses("Basic new-s3cret") == [401] * 6 + [200]
+    assert statuses("Bearer old-s3cret") == statuses("bearer new-s3cret") == [200, 200, 401, 401, 200, 200, 200]
+    assert statuses("Bearer admin-s3cret") == [401, 401, 200, 200, 200, 200, 200]
     lines = [json.loads(line) for line in service.log.read_text().splitlines()]
     assert lines
     assert not [line for line in lines if "s3cret" in str(line) or "t-7731" in str(line) or "7731.25" in str(line)]

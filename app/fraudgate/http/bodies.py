@@ -56,7 +56,7 @@ async def read_body(scope: Scope, receive: Receive, limit: int, charge: Callable
 
 
 class LargeBodies:
-    """Bounds the memory of a worker's batches and lists of labels, from their first bytes until their replies."""
+    """Bounds the memory of a worker's batches, labels and events, from their first bytes until their replies."""
 
     def __init__(self) -> None:
         self._bytes = 0

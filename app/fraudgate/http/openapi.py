@@ -13,7 +13,7 @@ from fraudgate.http.access import Roles
 from fraudgate.http.examples import ready_to_send
 from fraudgate.http.feedback import Labelled
 from fraudgate.http.problems import Error
-from fraudgate.inputs.labels import Feedback
+from fraudgate.inputs.labels import Event, Feedback
 from fraudgate.inputs.requests import LONGEST_BATCH
 from fraudgate.ledger.lookup import RecordedDecision
 
@@ -56,7 +56,7 @@ class ModelDescription(msgspec.Struct):
     training: dict[str, Any]
 
 
-_SHAPES: tuple[Any, ...] = (Results, Labelled, Health, ModelDescription, RecordedDecision, Error, Feedback)
+_SHAPES: tuple[Any, ...] = (Results, Labelled, Health, ModelDescription, RecordedDecision, Error, Feedback, Event)
 
 
 def _named(name: str) -> dict[str, str]:
@@ -146,4 +146,5 @@ def _request_schemas(scorer: Scorer) -> dict[str, Any]:
             "examples": [{"transactions": [ready_to_send(scorer, kind) for kind in ("legitimate", "fraudulent")]}],
         },
         "Labels": {"anyOf": [_named("Feedback"), listed | {"items": _named("Feedback")}]},
+        "Events": {"anyOf": [_named("Event"), listed | {"items": _named("Event")}]},
     }

@@ -1,5 +1,6 @@
 """The FastAPI routes. `app` has already checked access, and turns what they raise into replies."""
 
+from collections.abc import Callable
 from importlib.metadata import version
 from typing import Any
 
@@ -20,7 +21,8 @@ from fraudgate.http.openapi import Health, ModelDescription, describe, documente
 from fraudgate.http.pages import add_pages
 from fraudgate.http.problems import Error
 from fraudgate.http.service import Service
-from fraudgate.inputs.labels import read_labels
+from fraudgate.inputs.labels import Submission, read_events, read_labels
+from fraudgate.inputs.schema import Schema
 from fraudgate.server.metrics import in_force
 
 _LONG_BODY = 256 * 1024
@@ -75,23 +77,34 @@ def create_api(service: Service, roles: Roles) -> FastAPI:
             )
         return Response(b'{"results":[%b]}' % b",".join(replies), media_type="application/json")
 
-    @api.post("/feedback", openapi_extra=documented("Labelled", 404, 413, 422, 503, body="Labels"))
-    async def feedback(request: Request) -> Response:
-        """One label or a list. The latest label wins. If an id is unknown, no label is recorded."""
+    async def record(request: Request, read: Callable[[bytes, Schema], Submission]) -> Response:
         ledger, schema = service.ledger, service.gate.scorer.schema
         async with large_bodies.holding(request, bodies.LARGEST_FEEDBACK) as body:
-            if len(body) <= _SHORT_BODY and not (submission := read_labels(body, schema)).listed:
+            if len(body) <= _SHORT_BODY and not (submission := read(body, schema)).listed:
                 outcome = await service.labelling.submit(submission)
             else:
                 is_long = len(body) > _LONG_BODY
-                (outcome,) = await service.run(lambda: label_each(ledger, [read_labels(body, schema)]), long=is_long)
+                (outcome,) = await service.run(lambda: label_each(ledger, [read(body, schema)]), long=is_long)
         if isinstance(outcome, Exception):
             raise outcome
         return Response(outcome, media_type="application/json")
 
+    @api.post("/feedback", openapi_extra=documented("Labelled", 404, 413, 422, 503, body="Labels"))
+    async def feedback(request: Request) -> Response:
+        """One label or a list. The latest label wins. If an id is unknown, no label is recorded."""
+        return await record(request, read_labels)
+
+    # The payment system that asks for scores is the one that hears from the issuer, so its key will do.
+    @api.post(
+        roles.open("/events", to="either"), openapi_extra=documented("Labelled", 404, 413, 422, 503, body="Events")
+    )
+    async def events(request: Request) -> Response:
+        """One event or a list. Each type counts once for a payment. If an id is unknown, no event is recorded."""
+        return await record(request, read_events)
+
     @api.get("/decisions/{id:path}", openapi_extra=documented("RecordedDecision", 404, 503))
     async def decision(id: str) -> Response:
-        """The reply as it was given, with its inputs, features, costs and labels."""
+        """The reply as it was given, with its inputs, features, costs, labels and events."""
         ledger = service.ledger
         return json_reply(await service.run(lambda: ledger.lookup.decision(id)))
 

@@ -15,6 +15,7 @@ LARGEST_NUMBER = 3.4e38
 """Models compute in float32."""
 LONGEST_TEXT = 256
 LONGEST_ID = 128
+LONGEST_CODE = 64
 HASH, ENCRYPTED_ID = "fgh1_", "fgi1_"
 """The prefixes of a hashed card number, and of an id that was encrypted because it may hold one."""
 LONGEST_ENCRYPTED_ID = 720
@@ -81,6 +82,14 @@ def identifier(value: object) -> str:
     if "+" in text and _ROUNDED_NUMBER.fullmatch(text):
         raise ValueError(_ROUNDED)
     return text
+
+
+def short_code(value: object) -> str | None:
+    """An issuer's code for an event, such as "cvv" or 51."""
+    text = "" if value is None else _as_text(value).strip()
+    if len(text) > LONGEST_CODE or _CONTROL.search(text):
+        raise ValueError(f"must have at most {LONGEST_CODE} characters, and no control characters")
+    return text or None
 
 
 def is_hash(value: object) -> bool:

@@ -9,6 +9,7 @@ from fraudgate.decisions.costs import Costs
 from fraudgate.errors import LedgerError
 from fraudgate.ledger.configurations import Configurations
 from fraudgate.ledger.deletion import Deletion
+from fraudgate.ledger.events import Events
 from fraudgate.ledger.labels import Labels
 from fraudgate.ledger.lookup import Lookup
 from fraudgate.ledger.payments import PaymentLog
@@ -33,6 +34,7 @@ class Ledger:
         self.configurations = Configurations(self, tables)
         self.payments = PaymentLog(self, tables)
         self.labels = Labels(self, tables)
+        self.events = Events(self, tables)
         self.lookup = Lookup(self, tables)
         self.text_fields = TextFields(self, tables)
         self.rebuilding = Rebuilding(self, tables)

@@ -9,6 +9,7 @@ from fraudgate.decisions.actions import NAMES, Decision
 from fraudgate.decisions.result import Result
 from fraudgate.errors import Problem, UnknownId
 from fraudgate.inputs import values
+from fraudgate.ledger.events import RecordedEvent
 from fraudgate.ledger.ids import with_id
 from fraudgate.ledger.labels import UNDATED
 from fraudgate.ledger.tables import Part, unpack_inputs
@@ -58,6 +59,7 @@ class RecordedDecision(Result, frozen=True):
     features: dict[str, float | None]
     label: Label | None
     label_history: list[Label]
+    events: list[RecordedEvent]
 
 
 class Lookup(Part):
@@ -94,6 +96,7 @@ class Lookup(Part):
             features=dict(zip(configuration.features, numbers, strict=True)),
             label=next((label for label, in_force in labels if in_force), None),
             label_history=[label for label, _ in labels],
+            events=self._ledger.events.of(seq),
         )
 
     def flagged(

@@ -25,6 +25,7 @@ ROUTES = (
     "/score",
     "/score/batch",
     "/feedback",
+    "/events",
     "/decisions/{id}",
     "/model",
     "/healthz",

@@ -30,6 +30,8 @@ function labelButtons(id, isFraud) {
 function record(decision) {
   const labels = decision.label_history.map((label) =>
     [label.is_fraud ? "Fraud" : "Legitimate", moment(label.reported_at ?? label.recorded_at ?? "")]);
+  const events = decision.events.map(({ type, code, at, recorded_at }) =>
+    [code === null ? type : `${type} (${code})`, moment(at ?? recorded_at)]);
   const thresholds = [["Reviewed above", decision.review_threshold], ["Declined above", decision.threshold]];
   return html("div", { class: "record" },
     html("div", {}, html("h3", {}, "Inputs"), facts(Object.entries(decision.inputs).map(([name, value]) => [name, String(value ?? "missing")]))),
@@ -37,7 +39,8 @@ function record(decision) {
       ["Model", `${decision.model} ${decision.model_version}`],
       ...thresholds.filter(([, p]) => p !== null).map(([name, p]) => [name, percent(p)]),
       ...costFacts(decision.costs)])),
-    html("div", {}, html("h3", {}, "Labels"), labels.length ? facts(labels) : muted("None yet.")));
+    html("div", {}, html("h3", {}, "Labels"), labels.length ? facts(labels) : muted("None yet."),
+      events.length > 0 && [html("h3", {}, "Events"), facts(events)]));
 }
 
 function item(payment, isFraud, shown) {
@@ -46,7 +49,7 @@ function item(payment, isFraud, shown) {
   const name = html("button", {
     type: "button",
     class: "id",
-    title: "Show the inputs, costs and labels",
+    title: "Show the inputs, costs, labels and events",
     "aria-expanded": String(Boolean(shown)),
     async click() {
       const opening = name.ariaExpanded === "false";
