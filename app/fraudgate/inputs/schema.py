@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Annotated, Literal, Self
 from zoneinfo import ZoneInfo
 
+import pydantic
 from pydantic import AfterValidator, BeforeValidator, ValidationError, model_validator
 
 from fraudgate.documents import Document, did_you_mean, explain
@@ -56,6 +57,8 @@ class SchemaFile(Document):
     label_delay: Duration | None = None
     label_maturity: Duration | None = None
     label_time: str | None = None
+    outcome: str | None = pydantic.Field(default=None, exclude_if=lambda column: column is None)
+    """Left out of the JSON when unset, since the ids of stored configurations are hashes of JSON without it."""
     ignore: Columns = ()
     categorical: Columns = ()
     optional: Columns = ()
@@ -64,15 +67,16 @@ class SchemaFile(Document):
 
     @model_validator(mode="after")
     def _check_consistency(self) -> Self:
-        if (self.entities or self.label_time) and not self.time:
-            raise ValueError('entities and label_time need a time column; add time = "<column>"')
+        if (self.entities or self.label_time or self.outcome) and not self.time:
+            raise ValueError('entities, label_time and outcome need a time column; add time = "<column>"')
         if len(self.time) > 2:
             raise ValueError("time is one column, or a date column and a time column")
         if len(self.entities) > MOST_ENTITIES or not all(self.entities.values()):
             raise ValueError(f"there can be up to {MOST_ENTITIES} entities, each with at least one column")
         if len({frozenset(columns) for columns in self.entities.values()}) < len(self.entities):
             raise ValueError("two entities have the same columns; remove one")
-        single = [self.label, self.id, self.amount, self.label_time, self.currency.column if self.currency else None]
+        currency = self.currency.column if self.currency else None
+        single = [self.label, self.id, self.amount, self.label_time, self.outcome, currency]
         roles = [*filter(None, single), *self.time, *{*self.categorical, *self.entity_columns}]
         names, ignored = [values.folded(column) for column in roles], set(map(values.folded, self.ignore))
         for column, name in zip(roles, names, strict=True):

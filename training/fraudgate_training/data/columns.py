@@ -9,8 +9,9 @@ import polars as pl
 from fraudgate.errors import DataError
 from fraudgate.inputs import values
 from fraudgate.inputs.card_numbers import passes_luhn
+from fraudgate.inputs.event_types import mask_of
 from fraudgate.inputs.files.cells import as_text, spelt_as, without_missing
-from fraudgate.inputs.files.records import EXPORT_COLUMNS, LABEL_SOURCE
+from fraudgate.inputs.files.records import EXPORT_COLUMNS, LABEL_SOURCE, OUTCOME
 from fraudgate.inputs.files.table import ROW, Table
 from fraudgate.inputs.schema import Field, Kind, Schema, SchemaFile
 from fraudgate.inputs.values import folded
@@ -38,6 +39,13 @@ class Profile:
         """Also requires the Luhn check, because barcodes and merchant numbers have `long_digits` too."""
         keys = [re.sub(r"\.0+$|\D", "", cell) for cell in self.sample.unique().sort().head(200)]
         return self.long_digits and sum(map(passes_luhn, keys)) >= 0.8 * len(keys)
+
+    @property
+    def holds_event_types(self) -> bool:
+        try:
+            return self.looks == "text" and all(map(mask_of, self.sample.unique()))
+        except ValueError:
+            return False
 
 
 def profiles(table: Table, names: list[str]) -> dict[str, Profile]:
@@ -89,12 +97,12 @@ def resolve(table: Table, file: SchemaFile) -> Schema:
         kinds[file.amount] = "number"
     if file.currency:
         kinds[file.currency.column] = "currency"
-    others = [file.label, *filter(None, [file.label_time])]
+    others = [file.label, *filter(None, [file.label_time, file.outcome])]
     table.require(
         [*others, *kinds, *file.optional, *file.trusted, *{file.id} - {SchemaFile.model_fields["id"].default}]
     )
 
-    unused = [*others, file.id, *file.ignore, *(EXPORT_COLUMNS if LABEL_SOURCE in table else ())]
+    unused = [*others, file.id, *file.ignore, *((*EXPORT_COLUMNS, OUTCOME) if LABEL_SOURCE in table else ())]
     if all(name in table for name in _ULB_COLUMNS):
         unused.append("Time")  # Seconds since that file's first row, which no live caller can know.
     named = {folded(name): name for name in [*file.optional, *file.trusted, *unused, *kinds]}
@@ -102,6 +110,13 @@ def resolve(table: Table, file: SchemaFile) -> Schema:
     unnamed = [name for name in columns if name not in kinds and folded(name) not in map(folded, unused)]
     categories = [name for name, kind in kinds.items() if kind == "category"]
     found = profiles(table, unnamed + categories)
+    for name, profile in found.items():
+        if profile.holds_event_types and folded(name) not in map(folded, file.trusted):
+            raise DataError(
+                f'{table.path}: "{name}" holds event types, which are not known when a payment is scored. In a schema '
+                "file, make it the `outcome` or `ignore` it. If it is about an earlier payment, list it under both "
+                "`categorical` and `trusted`."
+            )
     _refuse_unnamed(table, [found[name] for name in unnamed], file)
     for name in categories:
         if found[name].holds_card_numbers:

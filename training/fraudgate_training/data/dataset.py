@@ -146,6 +146,10 @@ def rows_to_fit(records: Records, table: Table, schema: Schema, since: str | Non
             raise DataError("--since must be an ISO 8601 date or time, such as 2025-03-04, or epoch seconds.") from None
         if not keep.any():
             raise DataError(f"{table.path} has no payment from {since} on. Give --since an earlier time.")
+    if (unknown := keep & records.unknown).any():
+        if not (keep := keep & ~unknown).any():
+            raise DataError(f"{table.path} has no labelled payment, as they all fell through. Use a longer period.")
+        notes.append(f"{unknown.sum():,} rows only feed history: they fell through, and so have no label.")
     if (unlabelled := keep & np.isnan(records.labels)).any():
         raise DataError(
             f'{table.path}, row {records.rows[unlabelled.argmax()]:,}: "{schema.label}" is empty. '

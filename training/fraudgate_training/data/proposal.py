@@ -98,6 +98,7 @@ def propose(path: Path) -> str:
         lines.append('timezone = "UTC"  # Of times that carry no offset, and of the hour of day.')
         lines.append('label_delay = "7d"  # How long until a fraud is usually reported.')
         key("label_time", reported)
+        key("outcome", columns.take(lambda p: p.holds_event_types), "What happened after the decision. Never an input.")
     key("amount", columns.take(lambda p: _words(p.name) & _AMOUNT and p.looks == "number"))
 
     entities: dict[str, list[Profile]] = {}
@@ -106,6 +107,7 @@ def propose(path: Path) -> str:
             lambda p, words=words: _words(p.name) & words and _words(p.name) <= words | _ID | {"hash", "token"}  # type: ignore[misc]
         ) or columns.take(lambda p, name=name: name == "card" and p.holds_card_numbers)  # type: ignore[misc]
     ignored = {
+        "not known when a payment is scored": columns.take(lambda p: p.holds_event_types, None),
         "looks personal": columns.take(lambda p: _words(p.name) & _PERSONAL or p.sample.str.contains("@").any(), None),
         "may give the label away": columns.take(lambda p: _words(p.name) & (_LABEL | _OUTCOME), None)
         + ([] if time else reported),

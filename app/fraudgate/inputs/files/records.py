@@ -1,4 +1,4 @@
-"""A file's rows as checked payments, with their ids and labels."""
+"""A file's rows as checked payments, with their ids, labels and outcomes."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -8,6 +8,7 @@ import polars as pl
 
 from fraudgate.arrays import Flags, Floats, Ints
 from fraudgate.errors import DataError
+from fraudgate.inputs.event_types import fell_through, mask_of
 from fraudgate.inputs.files.cells import Cells, as_text
 from fraudgate.inputs.files.table import ROW, Table
 from fraudgate.inputs.payments import Payments, Rows, Texts
@@ -21,6 +22,9 @@ PERIOD_SETTLED = "period_settled"
 EXPORT_COLUMNS = (
     LABEL_SOURCE, LABEL_REPORTED_AT, PERIOD_SETTLED, "fraud_probability", "decision", "model_version", "recorded_at",
 )  # fmt: skip
+OUTCOME = "outcome"
+"""The column of an export that has each payment's events, if the schema names none."""
+_ARRAYS = ("rows", "labels", "estimated", "unknown", "reported_at", "settled", "outcomes")
 
 
 @dataclass(frozen=True)
@@ -33,9 +37,13 @@ class Records:
     labels: Floats
     """1, 0, NaN for unlabelled or, where `estimated`, a probability."""
     estimated: Flags
+    unknown: Flags
+    """Payments that have no label because they fell through. They count in history, and are not fitted on."""
     reported_at: Floats
     settled: Flags
     """False for an export's newest period, from which approvals that still await a label were left out."""
+    outcomes: Ints
+    """The events in the schema's outcome column, as a bit mask with `1 << code` for each. 0 without the column."""
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -45,8 +53,7 @@ class Records:
         return np.where((self.labels == 1) & ~self.estimated, 1.0, 0.0)
 
     def take(self, rows: Rows) -> "Records":
-        columns = (self.rows, self.ids, self.labels, self.estimated, self.reported_at, self.settled)
-        return Records(self.payments.take(rows), *[column[rows] for column in columns])  # type: ignore[arg-type]
+        return Records(self.payments.take(rows), **{name: getattr(self, name)[rows] for name in ("ids", *_ARRAYS)})
 
     def require_distinct_ids(self, table: Table, column: str) -> None:
         repeated = self.ids.is_not_null() & ~self.ids.is_first_distinct()
@@ -76,12 +83,8 @@ def read_all(table: Table, schema: Schema, *, labelled: bool = True) -> Records:
         {name: _joined([part.texts[name] for part in parts]) for name in schema.textual},
         np.concatenate([part.times for part in parts]) if schema.time else None,
     )
-    rows, labels, estimated, reported_at, settled = (
-        np.concatenate([getattr(chunk, name) for chunk in chunks])
-        for name in ("rows", "labels", "estimated", "reported_at", "settled")
-    )
-    ids = pl.concat([chunk.ids for chunk in chunks], rechunk=True)
-    return Records(payments, rows, ids, labels, estimated, reported_at, settled)
+    arrays = {name: np.concatenate([getattr(chunk, name) for chunk in chunks]) for name in _ARRAYS}
+    return Records(payments, ids=pl.concat([chunk.ids for chunk in chunks], rechunk=True), **arrays)
 
 
 def _joined(parts: Sequence[Texts]) -> Texts:
@@ -95,7 +98,7 @@ class _Reader:
     def __init__(self, table: Table, schema: Schema, labelled: bool) -> None:
         self._schema = schema
         self._cells = Cells(table, decimal=schema.decimal, time_format=schema.time_format)
-        extras = [schema.id]
+        extras = [schema.id, *filter(None, [schema.outcome])]
         if labelled and schema.label in table:
             extras += [schema.label, schema.label_time or LABEL_REPORTED_AT, LABEL_SOURCE, PERIOD_SETTLED]
         self.columns = [field.name for field in schema.fields if field.required or field.name in table]
@@ -126,7 +129,8 @@ class _Reader:
         ids = pl.repeat(None, chunk.height, dtype=pl.String, eager=True)
         if schema.id in chunk.columns:
             ids = cells.ids(chunk, schema.id)
-        return Records(payments, chunk[ROW].to_numpy(), ids, *self._labels(chunk))
+        outcomes = self._outcomes(chunk)
+        return Records(payments, chunk[ROW].to_numpy(), ids, *self._labels(chunk, outcomes), outcomes)
 
     def _check(self, chunk: pl.DataFrame, field: Field, missing: Flags) -> None:
         if field.required and missing.any():
@@ -146,12 +150,20 @@ class _Reader:
                 self._cells.refuse(chunk, field.name, other[column.codes], why)
         return column
 
-    def _labels(self, chunk: pl.DataFrame) -> tuple[Floats, Flags, Floats, Flags]:
+    def _outcomes(self, chunk: pl.DataFrame) -> Ints:
+        if (name := self._schema.outcome) is None or name not in chunk.columns:
+            return np.zeros(chunk.height, np.int64)
+        return np.nan_to_num(self._cells.floats(chunk, as_text(chunk[name]), mask_of)).astype(np.int64)
+
+    def _labels(self, chunk: pl.DataFrame, outcomes: Ints) -> tuple[Floats, Flags, Flags, Floats, Flags]:
         schema, cells = self._schema, self._cells
         labels, reported_at = np.full((2, chunk.height), np.nan)
         estimated, settled = np.zeros(chunk.height, np.bool_), np.ones(chunk.height, np.bool_)
+        unknown = fell_through(outcomes)
         if LABEL_SOURCE in chunk.columns:
-            estimated = (as_text(chunk[LABEL_SOURCE]) == "estimated").fill_null(False).to_numpy()
+            sources = as_text(chunk[LABEL_SOURCE]).fill_null("")
+            estimated = (sources == "estimated").to_numpy()
+            unknown |= (sources == "unknown").to_numpy()
             labels[estimated] = cells.numbers(chunk.filter(estimated), [schema.label])[0]
             if (improbable := (labels < 0) | (labels > 1)).any():
                 cells.refuse(chunk, schema.label, improbable, "is estimated, and must be from 0 to 1")
@@ -161,4 +173,4 @@ class _Reader:
             labels[~estimated] = cells.booleans(chunk.filter(~estimated), schema.label)
         if (label_time := schema.label_time or LABEL_REPORTED_AT) in chunk.columns:
             reported_at = cells.times(chunk, [label_time], schema.instant)
-        return labels, estimated, reported_at, settled
+        return labels, estimated, unknown & np.isnan(labels), reported_at, settled
