@@ -101,7 +101,7 @@ def export(
     out: OutFile,
     since: Annotated[str | None, typer.Option(metavar="TIME", help="Leave out earlier payments.")] = None,
 ) -> None:
-    """Write payments with their decisions and labels. The file is ready for `fraudgate train`."""
+    """Write payments with their decisions, labels and events. The file is ready for `fraudgate train`."""
     from fraudgate.jobs import export as job
 
     start = read_instant("--since", since) if since else 0.0
@@ -110,7 +110,8 @@ def export(
         sources = job.export(ledger, out, since=start, advance=progress.advance)
     typer.echo(
         f"Wrote {sources.total() - sources['pending']:,} payments to {out}: {sources['reported']:,} reported, "
-        f"{sources['matured']:,} legitimate by age, {sources['estimated']:,} estimated. "
+        f"{sources['matured']:,} legitimate by age, {sources['estimated']:,} estimated, "
+        f"{sources['unknown']:,} unlabelled as they fell through. "
         f"Left out {sources['pending']:,} approvals that may yet be reported."
     )
 
@@ -120,7 +121,7 @@ def prune(
     older_than: Annotated[str, typer.Option(metavar="SPAN", help="Such as 400d.")],
     dry_run: DryRun = False,
 ) -> None:
-    """Delete old payments and their labels. Those that history still needs are kept."""
+    """Delete old payments, with their labels and events. Those that history still needs are kept."""
 
     before = time.time() - read_seconds("--older-than", older_than, may_be_zero=True)
     with existing_ledger() as ledger, working("Pruning"):
@@ -141,7 +142,7 @@ def erase(
     ] = None,
     dry_run: DryRun = False,
 ) -> None:
-    """Delete one cardholder's payments, labels and history."""
+    """Delete one cardholder's payments, labels, events and history."""
 
     with existing_ledger() as ledger:
         if value is None:

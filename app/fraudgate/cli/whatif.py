@@ -98,7 +98,10 @@ def _comparison(scored: "Scored", now: "Costs", proposed: "Costs") -> str:
             f"and count at their recorded probability. They make up {results[1].estimated_frauds_caught:,.1f} of the "
             f"frauds caught and {results[1].estimated_cost:,.2f} of the cost in the last column.",
         ]
-    if waiting := len(scored) - results[0].labelled:
+    waiting = int(scored.pending.sum())
+    if unknown := len(scored) - results[0].labelled - waiting:
+        lines += ["", f"{unknown:,} payments fell through and have no label. They count only in declines and reviews."]
+    if waiting:
         expected = [consequences(scored.with_pending_estimated(), costs, priced_at=proposed).cost for costs in both]
         lines += [
             "",

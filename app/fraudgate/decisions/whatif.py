@@ -20,10 +20,12 @@ class Scored:
     probabilities: Floats
     payments: Payments
     labels: Floats
-    """1 or 0; the probability where `estimated`; NaN where the outcome is not known yet."""
+    """1 or 0; the probability where `estimated`; NaN where it is pending or `unknown`."""
     estimated: Flags
     days: float | None = None
     """The period that the payments span, if they have times."""
+    unknown: Flags | None = None
+    """Payments that fell through, and so await no label."""
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -32,16 +34,25 @@ class Scored:
     def has_amounts(self) -> bool:
         return bool(np.nan_to_num(self.payments.amounts).any())
 
+    @property
+    def pending(self) -> Flags:
+        unlabelled: Flags = np.isnan(self.labels)
+        return unlabelled if self.unknown is None else unlabelled & ~self.unknown
+
     def with_pending_estimated(self) -> Self:
         """Estimate the labels that are still pending. If they were left out, declining more would look free."""
-        pending = np.isnan(self.labels)
+        pending = self.pending
         labels = np.where(pending, self.probabilities, self.labels)
         return replace(self, labels=labels, estimated=self.estimated | pending)
 
     def take(self, rows: Flags) -> Self:
         chosen = rows.nonzero()[0]
         return type(self)(
-            self.probabilities[chosen], self.payments.take(chosen), self.labels[chosen], self.estimated[chosen]
+            self.probabilities[chosen],
+            self.payments.take(chosen),
+            self.labels[chosen],
+            self.estimated[chosen],
+            unknown=None if self.unknown is None else self.unknown[chosen],
         )
 
     def actions_at(self, costs: Costs) -> Ints:

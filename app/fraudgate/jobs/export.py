@@ -1,4 +1,4 @@
-"""Writing the ledger's payments with their labels to a file that `fraudgate train` can read."""
+"""Writing the ledger's payments with their labels and events to a file that `fraudgate train` can read."""
 
 from collections import Counter
 from collections.abc import Callable
@@ -8,12 +8,15 @@ import polars as pl
 
 from fraudgate.decisions.actions import NAMES
 from fraudgate.errors import LedgerError
-from fraudgate.inputs.files.records import LABEL_REPORTED_AT, LABEL_SOURCE, PERIOD_SETTLED
+from fraudgate.inputs.event_types import EVENT_NAMES, cell_of
+from fraudgate.inputs.files.records import LABEL_REPORTED_AT, LABEL_SOURCE, OUTCOME, PERIOD_SETTLED
 from fraudgate.inputs.files.writer import writing
+from fraudgate.inputs.values import folded
 from fraudgate.ledger import Ledger
 from fraudgate.ledger.outcomes import PENDING
 
 _TYPES = {"number": pl.Float64, "boolean": pl.Boolean}
+_CELLS = {mask: cell_of(mask) for mask in range(2 << max(EVENT_NAMES))}
 
 
 def export(
@@ -54,6 +57,12 @@ def export(
     }
     inputs = {name: kind for name, kind in inputs.items() if name != schema.id and name != schema.label}
     outcome = {name: value for name, value in outcome.items() if name not in inputs}
+    # The schema's outcome column displaces any other of its name. The default name gives way.
+    if schema.outcome:
+        inputs = {name: kind for name, kind in inputs.items() if folded(name) != folded(schema.outcome)}
+        outcome = {name: value for name, value in outcome.items() if folded(name) != folded(schema.outcome)}
+    if schema.outcome or OUTCOME not in map(folded, [schema.id, *inputs, *outcome]):
+        outcome[schema.outcome or OUTCOME] = pl.col("events").replace_strict(_CELLS, return_dtype=pl.String)
 
     def rows_of(chunk: pl.DataFrame) -> pl.DataFrame:
         rows = [ledger.text_fields.for_export(schema, *row) for row in chunk.select("id", "policy", "inputs").rows()]

@@ -12,24 +12,26 @@ from fraudgate.decisions.whatif import Scored, days_spanned
 from fraudgate.errors import DataError
 from fraudgate.inputs.payments import Payments
 from fraudgate.ledger import Ledger
-from fraudgate.ledger.outcomes import ESTIMATED
+from fraudgate.ledger.outcomes import ESTIMATED, UNKNOWN
 
 
-def _scored(probabilities: Floats, amounts: Floats, labels: Floats, estimated: Flags, times: Floats) -> Scored:
-    return Scored(probabilities, Payments.of_amounts(amounts), labels, estimated.astype(np.bool_), days_spanned(times))
+def _scored(
+    probabilities: Floats, amounts: Floats, labels: Floats, estimated: Flags, unknown: Flags, times: Floats
+) -> Scored:
+    payments, days = Payments.of_amounts(amounts), days_spanned(times)
+    return Scored(probabilities, payments, labels, estimated.astype(np.bool_), days, unknown.astype(np.bool_))
 
 
 def scored_in_ledger(ledger: Ledger, *, last: int) -> Scored:
     """The decisions among the `last` payments recorded."""
-    newest, columns = (
-        ledger.payments.newest(),
-        ["probability", "amount", "label", pl.col("label_source") == ESTIMATED, "time"],
-    )
+    newest = ledger.payments.newest()
+    sources = [(pl.col("label_source") == source).alias(source) for source in (ESTIMATED, UNKNOWN)]
+    columns = ["probability", "amount", "label", *sources, "time"]
     chunks = [
         each.drop_nulls("decision").select(columns)
         for each in ledger.outcomes.read(after=newest - last, through=newest)
     ]
-    return _scored(*([column.to_numpy() for column in pl.concat(chunks)] if chunks else [np.empty(0)] * 5))
+    return _scored(*([column.to_numpy() for column in pl.concat(chunks)] if chunks else [np.empty(0)] * 6))
 
 
 def scored_in_file(scorer: Scorer, path: Path, advance: Callable[[int], None] = lambda rows: None) -> Scored:
@@ -38,7 +40,7 @@ def scored_in_file(scorer: Scorer, path: Path, advance: Callable[[int], None] = 
     from fraudgate.inputs.files.table import Table
     from fraudgate.jobs.scoring import map_chunks
 
-    def columns(records: Records, history: Matrix | None) -> tuple[Floats, Floats, Floats, Flags, Floats]:
+    def columns(records: Records, history: Matrix | None) -> tuple[Floats, Floats, Floats, Flags, Flags, Floats]:
         payments = records.payments
         times = np.empty(0) if payments.times is None else payments.times
         return (
@@ -46,6 +48,7 @@ def scored_in_file(scorer: Scorer, path: Path, advance: Callable[[int], None] = 
             payments.amounts.copy(),
             records.labels,
             records.estimated,
+            records.unknown,
             times,
         )
 

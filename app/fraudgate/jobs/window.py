@@ -39,7 +39,8 @@ def settled(ledger: Ledger, *, through: int, now: float, since: float = -np.inf,
     """The seq, time and label of payments after `since`, over the last `span` seconds that are settled.
 
     Settled means older than every approval that awaits its label. Later declines and chargebacks have labels too,
-    but without the approvals around them they would show a world made of fraud.
+    but without the approvals around them they would show a world made of fraud. A payment that fell through has no
+    label to wait for, and is left out.
     """
     kept = [pl.DataFrame(schema={"seq": pl.Int64, "time": pl.Float64, "label": pl.Float64})]
     pending_from, latest = now + DAY, -np.inf
@@ -52,8 +53,8 @@ def settled(ledger: Ledger, *, through: int, now: float, since: float = -np.inf,
             continue
         times = chunk["time"].to_numpy()
         pending_from = times[(chunk["label_source"] == PENDING).to_numpy()].min(initial=pending_from)
-        kept.append(chunk.filter(pl.col("time") < pending_from).select(kept[0].columns))
-        latest = times[times < pending_from].max(initial=latest if latest < pending_from else -np.inf)
+        kept.append(chunk.filter(pl.col("time") < pending_from).select(kept[0].columns).drop_nulls("label"))
+        latest = kept[-1]["time"].to_numpy().max(initial=latest if latest < pending_from else -np.inf)
         # Decisions are recorded in order of time, but a backfill can come after any of them.
         if times.max() <= max(since, latest - span) and not chunk["decision"].has_nulls():
             break

@@ -1,9 +1,11 @@
 """The one rule for what a recorded payment turned out to be, behind export, whatif, learn and promote.
 
 - A reported label wins.
-- An unreported approval is legitimate once older than `label_maturity`, and pending until then.
-- An unreported decline or review never had the chance to become a chargeback. It counts at its recorded
-  probability, and is marked as estimated.
+- An unreported approval whose events show that it fell through, such as one that the issuer refused, never had the
+  chance to become a chargeback. It is unknown, and has no label. A backfilled payment counts as an approval.
+- Any other unreported approval is legitimate once older than `label_maturity`, and pending until then.
+- An unreported decline or review never had that chance either. It counts at its recorded probability, and is marked
+  as estimated.
 """
 
 import time
@@ -12,9 +14,10 @@ from collections.abc import Iterator, Sequence
 import polars as pl
 
 from fraudgate.decisions.actions import APPROVE
+from fraudgate.inputs.event_types import fell_through
 from fraudgate.ledger.tables import Part
 
-REPORTED, MATURED, ESTIMATED, PENDING = "reported", "matured", "estimated", "pending"
+REPORTED, MATURED, ESTIMATED, UNKNOWN, PENDING = "reported", "matured", "estimated", "unknown", "pending"
 ROWS_PER_READ = 10_000
 
 _ALWAYS = {
@@ -43,7 +46,8 @@ class OutcomeReader(Part):
         """Payments with `after < seq <= through`, in chunks, oldest first. No lock or snapshot is held between chunks.
 
         Columns: seq, recorded_at, amount, policy, probability and decision (null if backfilled); time, which is the
-        payment's own or else recorded_at; label, label_source and label_reported_at; and those named in `also`.
+        payment's own or else recorded_at; label, label_source and label_reported_at; events, a bit mask with
+        `1 << code` for each type that the payment has; and those named in `also`.
         """
         through = self._ledger.payments.newest() if through is None else through
         columns = _ALWAYS | {f"p.{name}": _ON_REQUEST[name] for name in also}
@@ -62,10 +66,16 @@ class OutcomeReader(Part):
             name: self._ledger.configurations[name].input_schema.label_maturity_seconds
             for name in frame["policy"].unique()
         }
+        seqs = frame["seq"]
+        if masks := self._ledger.events.masks(seqs[0], seqs[-1]):
+            events = seqs.replace_strict(masks, default=0, return_dtype=pl.Int64)
+        else:
+            events = pl.zeros(frame.height, pl.Int64, eager=True)
         moment = pl.coalesce("event_time", "recorded_at")
         source = (
             pl.when(pl.col("is_fraud").is_not_null()).then(pl.lit(REPORTED))
             .when(pl.col("decision") != APPROVE).then(pl.lit(ESTIMATED))
+            .when(pl.Series(fell_through(events.to_numpy()))).then(pl.lit(UNKNOWN))
             .when(moment + pl.col("policy").replace_strict(waits, return_dtype=pl.Float64) < now).then(pl.lit(MATURED))
             .otherwise(pl.lit(PENDING))
         )  # fmt: skip
@@ -74,4 +84,5 @@ class OutcomeReader(Part):
             time=moment,
             label=pl.coalesce("is_fraud", unreported),
             label_source=source,
+            events=events,
         ).drop("event_time", "is_fraud")

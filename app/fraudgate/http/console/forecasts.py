@@ -98,7 +98,7 @@ class Forecaster:
     def forecast(self, ledger: Ledger, scorer: Scorer, proposal: Proposal) -> Forecast:
         proposed = proposal.costs(scorer)
         read_at, scored = self._reading(ledger, anew=proposal.reread)
-        pending = np.isnan(scored.labels)
+        pending = scored.pending
         estimated = int(scored.estimated.sum())
         if proposal.estimate_pending:
             scored = scored.with_pending_estimated()
