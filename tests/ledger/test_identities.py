@@ -165,7 +165,8 @@ def test_an_id_that_no_file_could_name_is_refused(posted):
 @pytest.fixture(scope="session")
 def other_kinds(made_once):
     """Bundles for one file, in which `merchant` is of another kind each time."""
-    schema = 'label = "is_fraud"\ntime = "time"\namount = "amount"\nignore = ["pattern", "category", "channel"]\n'
+    schema = 'label = "is_fraud"\ntime = "time"\namount = "amount"\n'
+    schema += 'ignore = ["pattern", "outcome", "category", "channel"]\n'
     schemas = {
         "number": '[entities]\ncard = "card"',
         "category": 'categorical = ["merchant"]\n[entities]\ncard = "card"',

@@ -6,6 +6,8 @@
 | `card_testing` | Many cards make tiny online payments at one merchant in an hour | Distinct cards at the merchant |
 | `bad_merchant` | Most payments at one merchant are fraud for three weeks | Its reported frauds |
 | `new_pattern` | From a chosen day, middling gift-card and gaming payments in the app | Nothing, until it is learnt |
+
+Each payment has an outcome. The issuer refuses a few ordinary payments, and many of card testing's and takeovers'.
 """
 
 from datetime import UTC
@@ -27,6 +29,7 @@ time = "time"
 timezone = "UTC"
 amount = "amount"
 label_delay = "3d"
+outcome = "outcome"
 categorical = ["category", "channel"]
 ignore = ["pattern"]  # Gives the label away.
 
@@ -40,6 +43,9 @@ _CATEGORY_SHARES = np.array([0.24, 0.2, 0.12, 0.12, 0.08, 0.06, 0.07, 0.06, 0.05
 CHANNELS = ("in_store", "online", "app")
 IN_STORE, ONLINE, APP = range(3)
 _FAVOURITES = 10
+_REFUSED_SHARES = {"card_testing": 0.6, "takeover": 0.3}
+_USUAL_REFUSED_SHARE = 0.03
+_OTHER_OUTCOME_SHARES = {"refunded": 0.015, "reversed": 0.005, "challenge_failed": 0.005}
 
 
 class _World:
@@ -135,6 +141,17 @@ class _World:
         return self.payments("new_pattern", seconds, cards, merchants, amounts, np.full(size, APP), 0.04)
 
 
+def _with_outcomes(payments: pl.DataFrame, seed: int) -> pl.DataFrame:
+    """These have a generator of their own, so that the other columns do not depend on them."""
+    draw = pl.Series(np.random.default_rng([seed, 1]).random(payments.height))
+    bound = pl.col("pattern").replace_strict(_REFUSED_SHARES, default=_USUAL_REFUSED_SHARE)
+    choices = [pl.when(bound > draw).then(pl.lit("refused"))]
+    for name, share in _OTHER_OUTCOME_SHARES.items():
+        bound += share
+        choices.append(pl.when(bound > draw).then(pl.lit(name)))
+    return payments.with_columns(outcome=pl.coalesce(*choices, pl.lit("authorized")))
+
+
 def simulate(
     *,
     days: int = 60,
@@ -153,7 +170,8 @@ def simulate(
     parts = [world.with_bad_merchants(world.ordinary()), world.takeovers(), world.card_testing()]
     if new_pattern_day is not None:
         parts.append(world.new_pattern(new_pattern_day))
-    made = pl.concat(parts).filter(pl.col("second") < days * DAY).sort("second", maintain_order=True)
+    made = _with_outcomes(pl.concat(parts), seed)
+    made = made.filter(pl.col("second") < days * DAY).sort("second", maintain_order=True)
     return made.select(
         transaction_id=pl.format("t{}", pl.int_range(1, pl.len() + 1)),
         time=pl.from_epoch(pl.col("second") + first_second).dt.strftime("%Y-%m-%dT%H:%M:%SZ"),
@@ -165,6 +183,7 @@ def simulate(
         abroad="abroad",
         is_fraud=(pl.col("pattern") != "").cast(pl.Int8),
         pattern=pl.when(pl.col("pattern") != "").then("pattern"),
+        outcome="outcome",
     )
 
 

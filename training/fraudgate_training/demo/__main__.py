@@ -108,11 +108,12 @@ class Acquirer:
         raise Unavailable("The service has stopped answering. Run the demo with --folder to keep its log.")
 
     def send(self, rows: list[Row]) -> None:
-        payments = [{name: row[name] for name in row.keys() - {"is_fraud", "pattern"}} for row in rows]
+        payments = [{name: row[name] for name in row.keys() - {"is_fraud", "pattern", "outcome"}} for row in rows]
         if len(rows) == 1:
             self._call("/score", payments[0])
         else:
             self._call("/score/batch", {"transactions": payments})
+        self._call("/events", [{"transaction_id": row["transaction_id"], "type": row["outcome"]} for row in rows])
         for row in rows:
             if row["is_fraud"]:
                 # By the real clock a replayed approval is already mature, and so legitimate until it is reported.
