@@ -179,8 +179,9 @@ class Replay:
         # A label counts in history one delay after its payment, and a step is no longer, so none of these do yet.
         so_far = np.arange(rows[-1] + 1)
         reported = (self.stream.labels * (self._of(arm) == APPROVE))[so_far]
-        events = counting.Events.of(self.stream.payments.take(so_far), reported)
-        return replace(part, history=counting.replay(Recipe.of(part.schema), events, rows))
+        updates = counting.Updates.of(self.stream.payments.take(so_far), reported)
+        recipe = Recipe.of(part.schema)
+        return replace(part, history=counting.replay(recipe, updates, recipe.width_for(part.schema), rows))
 
     def _record(self, rows, payments, matrix, probabilities):
         scorer = self.scorers[LOOP]

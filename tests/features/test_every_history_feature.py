@@ -108,8 +108,11 @@ def from_kernel(payments, schema, delay):
     """Each feature's values by name, one for each payment."""
     recipe = recipe_of(schema, delay)
     table = [
-        (each.time, each.amount if schema["has_amount"] else math.nan, 1, each.is_fraud, each.reported_at or math.nan)
-        + (sum(1 << EVENT_CODES[event] for event in each.events), math.inf)
+        (
+            *(each.time, each.amount if schema["has_amount"] else math.nan, 1),
+            *(each.is_fraud, each.reported_at or math.nan),
+            *(sum(1 << EVENT_CODES[name] for name in each.events), math.inf),
+        )
         for each in payments
     ]
     texts = {column: Texts.of([each.cells[column] for each in payments]) for column in payments[0].cells}

@@ -13,6 +13,7 @@ from fraudgate.bundles.bundle import Bundle
 from fraudgate.decisions.actions import APPROVE
 from fraudgate.errors import DataError
 from fraudgate.inputs import possible_times
+from fraudgate.inputs.event_types import EVENT_CODES
 from fraudgate.inputs.files.records import LABEL_REPORTED_AT, Records, read_all
 from fraudgate.inputs.files.table import Table
 from fraudgate.inputs.labels import NewLabel
@@ -116,6 +117,13 @@ class _Loader:
             if payment.id not in conflicts and (is_fraud or self._needs_saying(payment, known.get(payment.id), now)):
                 labels.append(_label(payment, is_fraud, float(part.reported_at[at]), now))
         labelled = self._ledger.labels.backfill(labels)
+        events = [
+            (new.ids[at], code)
+            for code in EVENT_CODES.values()
+            for at in np.flatnonzero(part.outcomes >> code & 1).tolist()
+            if new.ids[at] not in conflicts
+        ]
+        self._ledger.events.backfill([each for each, _ in events], [code for _, code in events])
         return Backfilled(len(added), len(part) - len(added) - len(conflicts), labelled, len(conflicts))
 
     def _needs_saying(self, payment: PastPayment, stored: StoredPayment | None, now: float) -> bool:

@@ -46,7 +46,7 @@ def history_of(records: Records, table: Table, schema: Schema, wanted: Ints | No
     from fraudgate.features.history import counting  # Numba loads only for bundles that need it.
 
     records.require_distinct_ids(table, schema.id)
-    updates = counting.Updates.of(records.payments, records.reported_frauds, records.reported_at)
+    updates = counting.Updates.of(records.payments, records.reported_frauds, records.reported_at, records.outcomes)
     return counting.replay(recipe, updates, recipe.width_for(schema), wanted)
 
 

@@ -39,7 +39,8 @@ def settled(ledger: Ledger, *, through: int, now: float, since: float = -np.inf,
     """The seq, time and label of payments after `since`, over the last `span` seconds that are settled.
 
     Settled means older than every approval that awaits its label. Later declines and chargebacks have labels too,
-    but without the approvals around them they would show a world made of fraud.
+    but without the approvals around them they would show a world made of fraud. A payment that fell through has no
+    label to wait for, and is left out.
     """
     kept = [pl.DataFrame(schema={"seq": pl.Int64, "time": pl.Float64, "label": pl.Float64})]
     pending_from, latest = now + DAY, -np.inf
@@ -52,8 +53,8 @@ def settled(ledger: Ledger, *, through: int, now: float, since: float = -np.inf,
             continue
         times = chunk["time"].to_numpy()
         pending_from = times[(chunk["label_source"] == PENDING).to_numpy()].min(initial=pending_from)
-        kept.append(chunk.filter(pl.col("time") < pending_from).select(kept[0].columns))
-        latest = times[times < pending_from].max(initial=latest if latest < pending_from else -np.inf)
+        kept.append(chunk.filter(pl.col("time") < pending_from).select(kept[0].columns).drop_nulls("label"))
+        latest = kept[-1]["time"].to_numpy().max(initial=latest if latest < pending_from else -np.inf)
         # Decisions are recorded in order of time, but a backfill can come after any of them.
         if times.max() <= max(since, latest - span) and not chunk["decision"].has_nulls():
             break
@@ -98,7 +99,7 @@ def read_window(
 
 
 def _replayed(ledger: Ledger, recipe: Recipe, width: int, wanted: pl.DataFrame) -> Matrix:
-    """History features from the ledger's events, with each label counted from when it became known."""
+    """History features from the ledger's payments, with each label counted from when it became known."""
     from fraudgate.features.history import counting  # Numba loads only for bundles that need it.
 
     times = wanted["time"].to_numpy()
@@ -107,12 +108,14 @@ def _replayed(ledger: Ledger, recipe: Recipe, width: int, wanted: pl.DataFrame) 
     parts, cells = [], {column: list[str | None]() for column in recipe.columns}
     for chunk in ledger.outcomes.read(also=["inputs"]):
         chunk = chunk.filter(matters)
-        parts.append(chunk.select("seq", "time", "amount", "label_reported_at", fraud=fraud))
+        parts.append(chunk.select("seq", "time", "amount", "label_reported_at", "events", fraud=fraud))
         for column, found in ledger.text_fields.history_cells(recipe, chunk.select("policy", "inputs").rows()).items():
             cells[column] += found
-    seqs, moments, amounts, reported_at, frauds = (column.to_numpy() for column in pl.concat(parts))
+    seqs, moments, amounts, reported_at, events, frauds = (column.to_numpy() for column in pl.concat(parts))
     texts = {column: Texts.of(found) for column, found in cells.items()}
-    updates = counting.Updates.of(Payments(np.empty((len(seqs), 0)), amounts, texts, moments), frauds, reported_at)
+    updates = counting.Updates.of(
+        Payments(np.empty((len(seqs), 0)), amounts, texts, moments), frauds, reported_at, events
+    )
     rows = np.isin(seqs, wanted["seq"]).nonzero()[0]
     if len(rows) < wanted.height:
         raise Unavailable("Payments were deleted from the ledger while it was being read.")

@@ -56,17 +56,8 @@ def without_history(recipe: Recipe, updates: Updates) -> Matrix:
     """Features of payments that are each the first of their entities."""
     order, out = np.arange(len(updates.table)), _blank(recipe, len(updates.table))
     slots = np.stack([_file_slots([updates.texts[column] for column in columns]) for columns in recipe.owners])
-    kernel.run(
-        updates.table,
-        order,
-        np.where(slots < 0, -1, order),
-        _NO_STATES,
-        _NO_SPANS,
-        order,
-        out,
-        *_layout(recipe),
-        np.inf,
-    )
+    slots = np.where(slots < 0, -1, order)
+    kernel.run(updates.table, order, slots, _NO_STATES, _NO_SPANS, order, out, *_layout(recipe), np.inf)
     return out
 
 

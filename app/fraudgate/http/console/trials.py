@@ -31,7 +31,7 @@ def try_out(gate: Gate, transaction: dict[str, Any]) -> Result:
     transaction_id = gate.validator.id_of(transaction) or "trial"
     inputs, moment = gate.validator.check(transaction)
     payments = gate.validator.payments([inputs], [moment])
-    history = gate.recorder.preview_history(payments) if gate.recorder else scorer.cold_history(payments)
+    history = gate.preview_history(payments)
     return scorer.results([transaction_id], scorer.assess(payments, history))[0]
 
 
