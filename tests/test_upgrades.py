@@ -120,10 +120,12 @@ def test_a_bundle_takes_only_the_history_features_that_it_was_trained_on(simulat
     """It is trained as if the table had half of today's features, and in another order."""
     payments = pl.read_csv(simulated / "payments.csv", schema_overrides={"card": pl.String})
     with monkeypatch.context() as earlier:
-        for group in ("ENTITY_FEATURES", "AMOUNT_FEATURES", "EVENT_FEATURES"):
+        for group in ("ENTITY_FEATURES", "AMOUNT_FEATURES"):
             earlier.setattr(table, group, dict(list(getattr(table, group).items())[::-2]))
         earlier.setattr(counting, "_layout", counting._layout.__wrapped__)
-        data = dataset.load(simulated / "payments.csv", SchemaFile.read(simulated / "payments.toml"))
+        schema = SchemaFile.read(simulated / "payments.toml")
+        schema = schema.model_copy(update={"outcome": None, "ignore": (*schema.ignore, "outcome")})
+        data = dataset.load(simulated / "payments.csv", schema)
         bundle = pipeline.train(data, pipeline.choose(["xgboost"])[0], seed=0).bundle
         scorer = Scorer(bundle, costs=Costs())
         expected = scorer.probabilities(data.payments, data.history)[:300].tolist()

@@ -156,17 +156,24 @@ def test_replaying_over_http_with_feedback_gives_the_probabilities_of_score(simu
     frame = pl.read_csv(simulated / "payments.csv", schema_overrides={"card": pl.String})
     frame = frame.filter(pl.col("merchant").is_in([f"m{each}" for each in random.choice(100, 4)])).head(700)
     frame = frame.with_columns(is_fraud=pl.Series(random.random(frame.height) < 0.2))
+    # An event can be sent only once its batch has been answered, so only the last payment of each has one.
+    parts = np.split(np.arange(frame.height), np.unique(random.integers(1, frame.height, 250)))
+    outcomes = random.choice(["authorized", "refused", "refused", "challenge_failed", "refunded"], len(parts))
+    column = pl.repeat(None, frame.height, dtype=pl.String, eager=True).scatter([part[-1] for part in parts], outcomes)
+    frame = frame.with_columns(outcome=column)
     frame.write_csv("replay.csv")
     run("score", "replay.csv", "--model", simulated / "bundle", "--out", "offline.csv", cwd=tmp_path)
 
     probabilities, rows = [], frame.to_dicts()
     with serve("--model", simulated / "bundle", "--workers", 2, FRAUDGATE_COLD_START=1, **store) as service:
-        for part in np.split(np.arange(len(rows)), np.unique(random.integers(1, len(rows), 150))):
+        for part in parts:
             sent = [rows[at] for at in part]
             if frame["time"][int(part[-1])][:10] == frame["time"][int(part[0])][:10]:
                 replies = service.post("/score/batch", json={"transactions": sent}).json()["results"]
             else:
                 replies = [service.post("/score", json=row).json() for row in sent]
+            event = {"transaction_id": sent[-1]["transaction_id"], "type": sent[-1]["outcome"]}
+            assert service.post("/events", json=[event, event]).status_code == 200
             assert service.post("/score", json=sent[0]).json() == replies[0], "a retry, which must not count"
             probabilities += [reply["fraud_probability"] for reply in replies]
             wrong, right = (
@@ -179,6 +186,7 @@ def test_replaying_over_http_with_feedback_gives_the_probabilities_of_score(simu
 
 def test_backfill_in_any_order_and_twice_gives_the_history_of_the_file(simulated, store, tmp_path):
     frame = pl.read_csv(simulated / "payments.csv", schema_overrides={"card": pl.String}).head(5200)
+    frame = frame.with_columns(outcome=pl.when(pl.int_range(pl.len()) < 5000).then("outcome"))
     past, model = frame.head(5000), ["--model", simulated / "bundle"]
     assert "fraudgate backfill" in run("serve", *model, "--port", 0, cwd=tmp_path, fails=True, **store)
     for part, loaded in (

@@ -67,7 +67,8 @@ def test_the_same_payments_saved_in_another_way_are_no_conflict(payments, load, 
     assert load(pl.read_parquet("out.parquet"))[:2] == (0, 80)
 
 
-def test_an_id_that_is_taken_while_the_file_loads_is_refused_too(payments, load, simulated, ledger):
+def test_an_id_that_is_taken_while_the_file_loads_is_refused_too(payments, load, simulated, ledger, monkeypatch):
+    monkeypatch.setattr("fraudgate.jobs.backfill.ROWS_PER_LOAD", 500)
     gate, last = Gate(Scorer.load(simulated / "bundle", cold_start=True), ledger), payments.row(-1, named=True)
     with pytest.raises(DataError, match="row 2,000"):
         load(payments, advance=lambda _: gate.score(last | {"amount": 0.07}))

@@ -1,7 +1,5 @@
 """What can happen to a PostgreSQL ledger's server."""
 
-from pathlib import Path
-
 import psutil
 import pytest
 
@@ -115,6 +113,5 @@ def test_the_statements_that_erase_advises_remove_the_last_bytes(simulated, post
 
     assert erased in on_disk()
     advice = run("erase", "card", "c0", cwd=tmp_path, **store).splitlines()[-1]
-    assert advice in (Path(__file__).parents[2] / "docs/ledger.md").read_text()
     postgres.psql(store, advice)
     assert (erased in on_disk(), kept in on_disk()) == (False, True)

@@ -133,6 +133,10 @@ def format_of(database: Database) -> int:
     return found
 
 
+def is_outdated(database: Database) -> bool:
+    return format_of(database) < len(MIGRATIONS)
+
+
 def migrate(database: Database, ids: IdCipher) -> None:
     """Bring the tables up to this release's format. The caller holds a transaction."""
     found = format_of(database)

@@ -3,7 +3,6 @@
 import time
 from bisect import bisect_left
 from collections.abc import Iterable, Sequence
-from functools import cache
 from statistics import median_low
 from typing import Any, NamedTuple
 
@@ -48,27 +47,19 @@ class StoredScore(NamedTuple):
     reply: str
 
 
-@cache
-def _target(width: int) -> str:
-    return f"payments ({', '.join(Entry._fields[:width])})"
-
-
 class PaymentLog(Part):
     def add(self, entries: Sequence[Row]) -> dict[str, int]:
         """Record rows laid out as `Entry`, with distinct ids, and return the new ones' sequence numbers by id."""
         ids = [entry[0] for entry in entries]
         if (stored := self._tables.ids.all_stored(ids)) == ids:
-            return self._sql.add_payments(_target(len(entries[0])), entries)
+            return self._sql.add_payments(Entry._fields[: len(entries[0])], entries)
         rows: dict[str, Row] = {}
         sent = {}
         for name, entry in zip(stored, (Entry(*each) for each in entries), strict=True):
             if name not in rows:  # It is, for one id both as it was sent and as it is stored.
                 rows[name] = entry._replace(id=name, reply=entry.reply and with_id(entry.reply, entry.id, name))
                 sent[name] = entry.id
-        return {
-            sent[name]: seq
-            for name, seq in self._sql.add_payments(_target(len(Entry._fields)), list(rows.values())).items()
-        }
+        return {sent[name]: seq for name, seq in self._sql.add_payments(Entry._fields, list(rows.values())).items()}
 
     def answers(self, ids: Iterable[str]) -> dict[str, tuple[bytes | None, str | None]]:
         """The digest and the reply of each id that is recorded."""

@@ -12,7 +12,7 @@ from fraudgate.ledger.backends.base import Connection, Database, Row
 from fraudgate.ledger.backends.sqlite import SQLite
 from fraudgate.ledger.hashing import Hasher
 from fraudgate.ledger.ids import IdCipher
-from fraudgate.ledger.migrations import MIGRATIONS, format_of, migrate
+from fraudgate.ledger.migrations import format_of, is_outdated, migrate
 
 if TYPE_CHECKING:
     from fraudgate.ledger.core import Ledger
@@ -30,7 +30,7 @@ class Tables:
         self.database = database = _database_at(location, create=create, keeps_key=not hash_key)
         try:
             # Only a migration takes the lock, so that a paused process does not keep others from starting.
-            with database.connection.transaction() if format_of(database) < len(MIGRATIONS) else nullcontext():
+            with database.connection.transaction() if is_outdated(database) else nullcontext():
                 if is_new := not format_of(database):
                     if not create:
                         raise LedgerError(f"The ledger {database.name} is empty. Check FRAUDGATE_LEDGER.")

@@ -80,8 +80,8 @@ class Connection(ABC):
         return set()
 
     @abstractmethod
-    def add_payments(self, target: str, rows: Sequence[Row]) -> dict[str, int]:
-        """Insert those of up to ROWS_PER_APPEND rows whose ids are new, and return their sequence numbers by id.
+    def add_payments(self, columns: tuple[str, ...], rows: Sequence[Row]) -> dict[str, int]:
+        """Insert those of up to ROWS_PER_APPEND rows whose ids are new, in order, and return their `seq` by id.
 
         Each row starts with its id, and no two have the same.
         """

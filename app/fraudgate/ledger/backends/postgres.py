@@ -7,7 +7,6 @@ from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import lru_cache
 from itertools import chain
-from operator import itemgetter
 from typing import Any, ClassVar
 
 import psycopg
@@ -15,7 +14,6 @@ from psycopg.conninfo import conninfo_to_dict
 
 from fraudgate.errors import LedgerError, Unavailable
 from fraudgate.ledger.backends.base import (
-    ROWS_PER_APPEND,
     BadStatement,
     Cache,
     Conflict,
@@ -144,9 +142,20 @@ def _numbered(sql: str) -> bytes:
     return (first + "".join(f"${number}{part}" for number, part in enumerate(others, start=1))).encode()
 
 
-class _Connection(Connection):
-    _rows_per_insert = ROWS_PER_APPEND
+@lru_cache(maxsize=1024)
+def _payments_sql(columns: tuple[str, ...], height: int) -> str:
+    """Rows are numbered in the order given, and added in the order of their ids.
 
+    Two replicas that added the same ids in different orders would each wait for the other.
+    """
+    types, row = ", ".join(f"(NULL::payments).{name}" for name in columns), f",(?{',?' * (len(columns) - 1)})"
+    return f"""INSERT INTO payments (seq, {", ".join(columns)}) OVERRIDING SYSTEM VALUE SELECT * FROM (
+        SELECT nextval((SELECT pg_get_serial_sequence('payments', 'seq')::regclass)), *
+        FROM (VALUES ({types}){row * height} OFFSET 1) given) numbered
+        ORDER BY 2 ON CONFLICT (id) DO NOTHING RETURNING id, seq"""
+
+
+class _Connection(Connection):
     def __init__(self, options: dict[str, Any]) -> None:
         self._options = options
         self._session: psycopg.Connection[Row] | None = None
@@ -225,11 +234,8 @@ class _Connection(Connection):
             AND database = (SELECT oid FROM pg_database WHERE datname = current_database())"""
         return {name for (name,) in self.execute(sql)}
 
-    def add_payments(self, target: str, rows: Sequence[Row]) -> dict[str, int]:
-        # Two replicas that added the same ids in different orders would each wait for the other.
-        return dict(
-            self.insert(target, sorted(rows, key=itemgetter(0)), "ON CONFLICT (id) DO NOTHING RETURNING id, seq")
-        )
+    def add_payments(self, columns: tuple[str, ...], rows: Sequence[Row]) -> dict[str, int]:
+        return dict(self.execute(_payments_sql(columns, len(rows)), list(chain.from_iterable(rows))))
 
     def append(self, target: str, rows: Sequence[Row], also: str = "", keys: Sequence[int] = ()) -> None:
         """One statement, so that a client which is paused holds no lock."""

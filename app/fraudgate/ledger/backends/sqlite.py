@@ -211,7 +211,7 @@ class _Connection(Connection):
         wanted = set(ids) if found else ()
         return [row for row in found if row[0] in wanted]
 
-    def add_payments(self, target: str, rows: Sequence[Row]) -> dict[str, int]:
+    def add_payments(self, columns: tuple[str, ...], rows: Sequence[Row]) -> dict[str, int]:
         # No constraint keeps ids unique, so the lookup and the insert must be in one transaction.
         with self.transaction():
             ids = [row[0] for row in rows]
@@ -222,7 +222,7 @@ class _Connection(Connection):
                 )
             if not rows:
                 return {}
-            self.insert(target, rows)
+            self.insert(f"payments ({', '.join(columns)})", rows)
             self._ids.note_added(ids, last := self._last_row)
         return dict(zip(ids, range(last - len(ids) + 1, last + 1), strict=True))
 
