@@ -51,6 +51,7 @@ def busy(ulb_examples, tmp_path_factory):
                 service.post("/score", json=ulb_examples[kind] | {"transaction_id": name}).raise_for_status()
         labels = [{"transaction_id": name, "is_fraud": at < 2} for at, name in enumerate(ids["legitimate"])]
         service.post("/feedback", json=labels).raise_for_status()
+        service.post("/events", json={"transaction_id": "good-1", "type": "refused", "code": 51}).raise_for_status()
         yield service
 
 
@@ -191,6 +192,7 @@ def test_review_lists_filters_and_finds(visit, busy):
     search.press("Enter")
     expect(ids).to_have_text(["good-1"])
     expect(button(page, "Fraud")).to_have_attribute("aria-pressed", "true")
+    expect(page.locator(".record")).to_contain_text("Eventsrefused (51)")
     search.fill("good")
     search.press("Enter")
     expect(page.locator("#review-note")).to_contain_text("No decision has this id")
