@@ -54,7 +54,8 @@ class Handler(NamedTuple, Generic[Item]):
 @dataclass(slots=True)
 class _Batch(Generic[Item]):
     items: list[Item] = field(default_factory=list)
-    futures: "list[asyncio.Future[Outcome]]" = field(default_factory=list)
+    callbacks: list[Callable[[Outcome], None]] = field(default_factory=list)
+    """Emptied if they are called early, at the deadline."""
     opened: float = 0.0
     overflowed: bool = False
     tally: Tally = field(default_factory=Tally)
@@ -81,26 +82,26 @@ class Batcher(Generic[Item]):
         self._handled: queue.SimpleQueue[tuple[_Batch[Item], list[Outcome], float]] = queue.SimpleQueue()
         self._thread: threading.Thread | None = None
 
-    def refuse_if_full(self) -> bool:
-        """Whether `submit` would raise Overloaded. Asking first saves an exception and the reading of a body."""
-        batch = self._next
-        batch.overflowed = batch.overflowed or len(batch.items) >= self._limit
-        return batch.overflowed
-
     def submit(self, item: Item) -> "asyncio.Future[Outcome]":
+        future: asyncio.Future[Outcome] = self._loop.create_future()
+        self.add(item, lambda outcome: None if future.done() else future.set_result(outcome))
+        return future
+
+    def add(self, item: Item, callback: Callable[[Outcome], None]) -> None:
+        """Unless this raises, `callback` is called once, later, on the event loop. It must not raise."""
         if self.state is _OVERDUE:
             raise self.handler.timeout_error()
-        if self.refuse_if_full():
+        batch = self._next
+        if len(batch.items) >= self._limit:
+            batch.overflowed = True
             raise Overloaded
-        batch, future = self._next, self._loop.create_future()
         if not batch.items:
             batch.opened = time.monotonic()
         batch.items.append(item)
-        batch.futures.append(future)
+        batch.callbacks.append(callback)
         if self.state is _IDLE:
             self.state = State.GATHERING
             self._loop.call_soon(self._gather)
-        return future
 
     def on_thread(self, job: Callable[[], None]) -> None:
         """Run a job that cannot raise on the batcher's thread, which is started for the first."""
@@ -157,19 +158,17 @@ class Batcher(Generic[Item]):
         self.state = State.GATHERING if self._next.items else State.IDLE
         if self.state is State.GATHERING:
             self._loop.call_soon(self._gather)
-        for future, outcome in zip(batch.futures, outcomes, strict=True):
-            if not future.done():
-                future.set_result(outcome)
+        for callback, outcome in zip(batch.callbacks, outcomes, strict=False):
+            callback(outcome)
         # This comes after the replies, which need not wait for the metrics.
         failure = outcomes[-1] if isinstance(outcomes[-1], Unavailable) else None
         self._loop.call_soon(self._on_done, batch.tally, failure)
 
     def _expire(self, batch: _Batch[Item]) -> None:
         self.state = State.OVERDUE
-        for future in batch.futures + self._next.futures:
-            if not future.done():
-                future.set_result(self.handler.timeout_error())
-        self._next = _Batch()
+        callbacks, batch.callbacks, self._next = batch.callbacks + self._next.callbacks, [], _Batch()
+        for callback in callbacks:
+            callback(self.handler.timeout_error())
 
 
 def _handle(handler: Handler[Item], batch: _Batch[Item]) -> tuple[list[Outcome], float]:

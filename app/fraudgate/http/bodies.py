@@ -16,6 +16,8 @@ from fraudgate.http.problems import Compressed, Overloaded
 from fraudgate.inputs.requests import LONGEST_BATCH, parse_json, refusal
 
 LARGEST_TRANSACTION = 64 * 1024
+SHORT_BODY = 1024
+"""Labels or events of up to this size are read on the event loop, and batched with others."""
 LARGEST_FEEDBACK = 4 * 1024 * 1024
 LARGEST_BATCH = 32 * 1024 * 1024
 MOST_BYTES_WAITING = 4 * LARGEST_BATCH
@@ -35,13 +37,8 @@ def _check_headers(scope: Scope, limit: int) -> None:
 
 async def read_body(scope: Scope, receive: Receive, limit: int, charge: Callable[[int], None] | None = None) -> bytes:
     """`charge` is told how many bytes have come. `server.protocol` sees to it that they do not take long."""
-    message = await receive()
-    body: bytes = message.get("body", b"")
-    # Nearly every payment comes in one piece. Its headers then have nothing to add, as no compressed body starts so.
-    if body.startswith(b"{") and not message["more_body"] and len(body) <= LARGEST_TRANSACTION:
-        return body
     _check_headers(scope, limit)
-    parts, size = [], 0
+    message, parts, size = await receive(), [], 0
     while message["type"] == "http.request":
         parts.append(message["body"])
         size += len(parts[-1])

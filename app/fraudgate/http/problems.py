@@ -70,7 +70,7 @@ _ADVICE = {
 
 
 def reply_to(error: Exception) -> ErrorReply:
-    status, kind = _KINDS.get(type(error), (500, "internal"))
+    status, kind = next((_KINDS[each] for each in type(error).__mro__ if each in _KINDS), (500, "internal"))
     if isinstance(error, Refusal):
         body = Error(kind, str(error), [FieldProblem(*problem) for problem in error.problems])
     else:

@@ -26,8 +26,6 @@ from fraudgate.inputs.schema import Schema
 from fraudgate.server.metrics import in_force
 
 _LONG_BODY = 256 * 1024
-_SHORT_BODY = 1024
-"""Short enough to read on the event loop."""
 
 
 class _Api(FastAPI):
@@ -80,8 +78,8 @@ def create_api(service: Service, roles: Roles) -> FastAPI:
     async def record(request: Request, read: Callable[[bytes, Schema], Submission]) -> Response:
         ledger, schema = service.ledger, service.gate.scorer.schema
         async with large_bodies.holding(request, bodies.LARGEST_FEEDBACK) as body:
-            if len(body) <= _SHORT_BODY and not (submission := read(body, schema)).listed:
-                outcome = await service.labelling.submit(submission)
+            if len(body) <= bodies.SHORT_BODY:
+                outcome = await service.labelling.submit(read(body, schema))
             else:
                 is_long = len(body) > _LONG_BODY
                 (outcome,) = await service.run(lambda: label_each(ledger, [read(body, schema)]), long=is_long)

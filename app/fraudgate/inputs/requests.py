@@ -206,7 +206,7 @@ def _number(value: Any, lowest: float) -> float:
 
 
 def _time_text(value: object) -> str | None:
-    if isinstance(value, (bool, dict, list)):
+    if type(value) is not str and isinstance(value, (bool, dict, list)):
         raise ValueError("must be an ISO 8601 time or epoch seconds")
     return str(value).strip() or None
 
@@ -222,7 +222,7 @@ def reader_for(kind: Kind, schema: Schema) -> Callable[[object], Any]:
     readers: dict[Kind, Callable[[object], Any]] = {
         "boolean": values.boolean,
         "category": lambda value: values.category(value, spelling),
-        "entity": lambda value: values.key(value, spelling),
+        "entity": values.key if spelling == values.SPELLING else lambda value: values.key(value, spelling),
         "time": _time_text,
         "currency": _currency_code,
     }

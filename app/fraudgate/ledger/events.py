@@ -9,10 +9,10 @@ from itertools import islice
 
 import msgspec
 
-from fraudgate.errors import Refusal, Unavailable
+from fraudgate.errors import Refusal
 from fraudgate.inputs.event_types import EVENT_NAMES, NO_EVENT
 from fraudgate.inputs.labels import NewEvent, Submission
-from fraudgate.ledger.backends.base import ROWS_PER_APPEND, Conflict, Row
+from fraudgate.ledger.backends.base import ROWS_PER_APPEND, Row, repeating
 from fraudgate.ledger.labels import Status, Summary
 from fraudgate.ledger.submissions import refusal_of
 from fraudgate.ledger.tables import PAUSE_BETWEEN_WRITES, Part
@@ -80,16 +80,15 @@ class Events(Part):
         return statuses
 
     def _append(self, events: Sequence[NewEvent], payments: dict[str, Row]) -> list[Status]:
-        # After a conflict, at least one more of the events is there or has lost its payment, so these tries suffice.
-        for _ in range(len(events) + 1):
-            statuses, rows = self._new_rows(events, payments)
-            try:
-                if rows:
-                    self._sql.append(_TARGET, rows)
-                return statuses
-            except Conflict:
-                payments = self._payments(events)
-        raise Unavailable("The ledger kept refusing events that it does not have.")
+        known = [payments]
+
+        def write() -> list[Status]:
+            statuses, rows = self._new_rows(events, known.pop() if known else self._payments(events))
+            if rows:
+                self._sql.append(_TARGET, rows)
+            return statuses
+
+        return repeating(write)
 
     def _new_rows(self, events: Sequence[NewEvent], payments: dict[str, Row]) -> tuple[list[Status], list[Row]]:
         """The rows are sorted, since two writers that added them in different orders would each wait for the other."""

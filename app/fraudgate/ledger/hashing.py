@@ -27,7 +27,7 @@ class Hasher:
 
     def entity(self, value: str | None) -> str | None:
         """A value that is already a hash, as in an export, stays as it is."""
-        if value is None or is_hash(value):
+        if value is None or (HASH in value and is_hash(value)):
             return value
         hasher = self._values.copy()
         hasher.update(value.encode())
@@ -44,7 +44,7 @@ class Hasher:
         started, in_order = self._layout(tuple(content))
         items = in_order(content)
         if not _PLAIN.issuperset(map(type, items)):
-            items = [item if type(item) in _PLAIN else _canonical(item) for item in items]
+            items = _canonical(items)
         hasher = started.copy()
         # MessagePack has one spelling for each value, and is quicker to write than JSON's decimals.
         hasher.update(_packed(items))
@@ -63,4 +63,11 @@ def _canonical(value: Any) -> Any:
         return float(value) if abs(value) < 1e308 and float(value) == value else b"%x" % value
     if isinstance(value, dict):
         return {name: item if type(item) in _PLAIN else _canonical(item) for name, item in value.items()}
-    return [item if type(item) in _PLAIN else _canonical(item) for item in value]
+    return [
+        item
+        if (kind := type(item)) in _PLAIN
+        else float(item)
+        if kind is int and 0 <= item < 2**53
+        else _canonical(item)
+        for item in value
+    ]

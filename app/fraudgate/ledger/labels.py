@@ -2,24 +2,23 @@
 
 import time
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from itertools import islice
 from typing import Literal, NamedTuple
 
-from fraudgate.errors import DataError, InvalidTransaction, Problem, Refusal, TooLarge, UnknownId
+from fraudgate.errors import DataError, Refusal
 from fraudgate.inputs import possible_times
 from fraudgate.inputs.labels import NewLabel, Submission
 from fraudgate.ledger.backends.base import repeating
+from fraudgate.ledger.submissions import impossible_times, refusal_of
 from fraudgate.ledger.tables import PAUSE_BETWEEN_WRITES, Part
 from fraudgate.times import HOUR
 
 UNDATED = 0.0
 """The `recorded_at` of a backfilled label that has no report time, so that any other label is later."""
 _LABELS_PER_TRANSACTION = 400
-_MOST_LABELS_FOR_ONE_ID = 20
 _TARGET = "labels (payment, is_fraud, reported_at, recorded_at, won, replaces, in_force, dated, ordinal)"
-_UNKNOWN = "matches no recorded payment"
 
 Source = Literal["feedback", "import", "backfill"]
 """Decides what a label without a time does to an earlier one. Feedback corrects it. An import does too, but only
@@ -60,7 +59,7 @@ class Labels(Part):
     def submit(self, requests: Sequence[Submission]) -> list[Summary | Refusal]:
         """Unrelated requests, which share commits. Each is refused whole if an id is unknown or a time impossible."""
         paid_at = self._payment_times(label for request in requests for label in request.labels)
-        refusals = [_refusal_of(request, paid_at) for request in requests]
+        refusals = [refusal_of(request, paid_at) for request in requests]
         accepted = [request for request, refusal in zip(requests, refusals, strict=True) if not refusal]
         statuses = iter(self._record([label for request in accepted for label in request.labels], None, "feedback"))
         return [
@@ -77,7 +76,9 @@ class Labels(Part):
     ) -> Summary:
         """A file's labels, or none of them if a time is impossible. `place` names a label by its position."""
         paid_at = self._payment_times(label for label in labels if label.reported_at is not None)
-        for at, why in _impossible(labels, paid_at, time.time() if now is None else now):
+        for at, why in impossible_times(
+            ((label[0], label.reported_at) for label in labels), paid_at, time.time() if now is None else now
+        ):
             raise DataError(f"{place(at)} {why}. Correct it or leave it empty. No label was recorded.")
         return Summary.of(labels, self._record(labels, now, "import"))
 
@@ -146,28 +147,6 @@ class Labels(Part):
             rows.sort()  # Two writers that took the same payments in different orders would wait for each other.
             self._sql.append(_TARGET, rows, "UPDATE labels SET in_force = 0 WHERE seq IN (*)", replaced)
         return statuses
-
-
-def _impossible(labels: Sequence[NewLabel], paid_at: dict[str, float | None], now: float) -> Iterator[tuple[int, str]]:
-    """The position of each label whose time cannot be true, and why."""
-    for at, (transaction_id, _, reported_at) in enumerate(labels):
-        if reported_at is not None and transaction_id in paid_at:
-            try:
-                possible_times.check_report(reported_at, paid_at[transaction_id], now)
-            except ValueError as error:
-                yield at, str(error)
-
-
-def _refusal_of(request: Submission, known: dict[str, float | None]) -> Refusal | None:
-    ids = [label.transaction_id for label in request.labels]
-    if len(ids) > _MOST_LABELS_FOR_ONE_ID and max(Counter(ids).values()) > _MOST_LABELS_FOR_ONE_ID:
-        return TooLarge.past("body", _MOST_LABELS_FOR_ONE_ID, "labels for one id")
-    kind: type[Refusal] = UnknownId
-    if not (found := [(at, "transaction_id", _UNKNOWN) for at, each in enumerate(ids) if each not in known]):
-        kind = InvalidTransaction
-        found = [(at, "reported_at", why) for at, why in _impossible(request.labels, known, time.time())]
-    problems = [Problem(f"{at}.{field}" if request.listed else field, why) for at, field, why in found[:100]]
-    return kind(problems) if problems else None
 
 
 def _rounds(ids: Sequence[str], first: int) -> Iterable[list[int]]:

@@ -4,6 +4,7 @@ It overrides uvicorn's internals, so pyproject.toml allows only the versions tha
 """
 
 import asyncio
+import time
 from collections.abc import Callable
 from enum import Enum
 from functools import partial
@@ -15,6 +16,8 @@ from starlette.types import Message
 from uvicorn.protocols.http.flow_control import FlowControl
 from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol, RequestResponseCycle
 
+from fraudgate.http.access import Headers
+from fraudgate.http.app import JSON, Shortcut
 from fraudgate.http.problems import Error
 
 LARGEST_HEAD = 32 * 1024
@@ -56,8 +59,18 @@ class _Flow(FlowControl):
             super().resume_reading()
 
 
+class _Direct:
+    """Stands in for uvicorn's record of a request, for those of a connection that take the application's shortcut."""
+
+    def __init__(self) -> None:
+        self.keep_alive, self.response_started, self.response_complete = True, False, False
+        self.message_event = asyncio.Event()
+
+
 class Protocol(HttpToolsProtocol):
     flow: _Flow
+    _usual_head: tuple[object, bytes] = (None, b"")
+    """The server's own headers, which change once a second, and the start of a 200 with them."""
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
@@ -67,6 +80,9 @@ class Protocol(HttpToolsProtocol):
         """Seconds spent waiting for the client, as counted by `tick`."""
         self._bytes_outside_body, self._head = 0, b""
         self._running: RequestResponseCycle | None = None
+        self._direct: Any = _Direct()
+        self._shortcut: Shortcut | None = None
+        self._body: list[bytes] = []
         self._ending: Callable[[], None] | None = None
         """How to end the connection, once the requests that came before have been answered."""
 
@@ -100,7 +116,7 @@ class Protocol(HttpToolsProtocol):
             return
         if self.transport.is_closing() or self.transport.get_write_buffer_size() or self.flow.write_paused:
             self.transport.abort()
-        elif self.awaited is _NEXT_REQUEST or self.scope is None:
+        elif self.awaited is _NEXT_REQUEST or self.headers is None:
             self.transport.close()
         else:
             self._refuse(*_TOO_SLOW)
@@ -141,30 +157,51 @@ class Protocol(HttpToolsProtocol):
         return b"".join([start, *headers, b"\r\n"])
 
     def on_message_begin(self) -> None:
-        self.awaited, self.waited = _HEAD, 0.0
-        HttpToolsProtocol.on_message_begin(self)
+        self.awaited, self.waited, self._shortcut = _HEAD, 0.0, None
+        self.url, self.headers, self.expect_100_continue = b"", [], False
 
     def on_headers_complete(self) -> None:
         if len(self.headers) > MOST_HEADERS or (
             self._bytes_outside_body > LARGEST_HEAD - _SLICE and self._head_size() > LARGEST_HEAD
         ):
             raise _HeadTooLarge
-        if not self.parser.should_upgrade():
-            self.awaited = _BODY
+        parser = self.parser
+        if parser.should_upgrade():
+            if parser.get_method() == b"CONNECT":
+                raise httptools.HttpParserInvalidMethodError
+            return
+        self.awaited = _BODY
+        is_next = (self.cycle is None or self.cycle.response_complete) and not self.flow.write_paused
+        if is_next and parser.get_method() == b"POST" and not self.expect_100_continue:
+            self._shortcut = self.config.app.shortcut(self.url, self.headers)  # type: ignore[union-attr]
+        if self._shortcut:
+            self.cycle = self._running = direct = self._direct
+            may_stay = parser.should_keep_alive() and parser.get_http_version() != "1.0"
+            direct.keep_alive, direct.response_complete = may_stay and time.monotonic() < self.deadline, False
+        else:
+            url, headers, expects = self.url, self.headers, self.expect_100_continue
+            HttpToolsProtocol.on_message_begin(self)  # It makes the ASGI scope, and forgets those three.
+            self.url, self.expect_100_continue = url, expects
+            self.headers += headers
             HttpToolsProtocol.on_headers_complete(self)
-        elif self.parser.get_method() == b"CONNECT":
-            raise httptools.HttpParserInvalidMethodError
 
     def _head_size(self) -> int:
         return len(self.url) + sum(len(name) + len(value) + 4 for name, value in self.headers)
 
     def on_body(self, body: bytes) -> None:
         self._bytes_outside_body = 0
-        HttpToolsProtocol.on_body(self, body)
+        if self._shortcut:
+            self._body.append(body)
+        else:
+            HttpToolsProtocol.on_body(self, body)
 
     def on_message_complete(self) -> None:
         if self.awaited is _BODY:  # It is not, for an offer to upgrade, which is parsed again.
             self.awaited, self._bytes_outside_body = _NEXT_REQUEST, 0
+            if self._shortcut:
+                body, self._body = b"".join(self._body), []
+                self._shortcut(self._reply, body)
+                return
             HttpToolsProtocol.on_message_complete(self)
             if self.cycle.response_complete and not self.cycle.keep_alive:
                 self.transport.close()
@@ -197,6 +234,24 @@ class Protocol(HttpToolsProtocol):
             cycle.response_complete = True
             self._after_reply(cycle)
 
+    def _reply(self, status: int, headers: Headers, body: bytes) -> None:
+        """To a request that took the shortcut."""
+        if self.transport.is_closing():
+            return
+        direct, own_headers = self._direct, self.server_state.default_headers
+        if status == 200 and direct.keep_alive:
+            if Protocol._usual_head[0] is not own_headers:
+                Protocol._usual_head = own_headers, self._head_of(200, [JSON], keep_alive=True)[:-2]
+            self.transport.write(b"%bcontent-length: %d\r\n\r\n%b" % (Protocol._usual_head[1], len(body), body))
+        else:
+            self._write_json(status, headers, body, direct.keep_alive)
+        direct.response_complete = True
+        self._after_reply(direct)
+
+    def _write_json(self, status: int, headers: Headers, body: bytes, keep_alive: bool) -> None:
+        head = self._head_of(status, [JSON, *headers, (b"content-length", b"%d" % len(body))], keep_alive)
+        self.transport.write(head + body)
+
     def _head_of(self, status: int, headers: list[tuple[bytes, bytes]], keep_alive: bool) -> bytes:
         lines = b"\r\n".join(map(b": ".join, self.server_state.default_headers + headers))
         return STATUS_LINE[status] + lines + (b"\r\n\r\n" if keep_alive else b"\r\nconnection: close\r\n\r\n")
@@ -210,7 +265,8 @@ class Protocol(HttpToolsProtocol):
             self._start_asgi_task(*self.pipeline.pop())
         if self.flow.unparsed:
             self.data_received(b"")
-        self.flow.resume_reading()
+        if self.flow.read_paused:
+            self.flow.resume_reading()
         if self._ending and not self._owes_reply:
             self._ending()
 
@@ -220,7 +276,5 @@ class Protocol(HttpToolsProtocol):
             self._ending = partial(self._refuse, status, error)
             return
         if not (self.transport.is_closing() or (self.awaited is _BODY and self.cycle and self.cycle.response_started)):
-            body = msgspec.json.encode(error)
-            headers = [(b"content-type", b"application/json"), (b"content-length", b"%d" % len(body))]
-            self.transport.write(self._head_of(status, headers, keep_alive=False) + body)
+            self._write_json(status, (), msgspec.json.encode(error), keep_alive=False)
         self.transport.close()

@@ -40,6 +40,10 @@ _ADD = f"""INSERT OR IGNORE INTO payment_ids
     SELECT value >> {_OFFSET_BITS}, ? + (value & {(1 << _OFFSET_BITS) - 1}) FROM json_each(?)"""
 
 
+def _hashes(ids: Iterable[str]) -> list[int]:
+    return list(map(crc32, map(str.encode, ids)))
+
+
 class _Tail:
     """The latest payments' hashes and numbers, in 12 bytes each. A table of short hashes spares most ids a search."""
 
@@ -47,8 +51,8 @@ class _Tail:
         self._hashes, self._seqs = array("I"), array("q")
         self._marks = mmap.mmap(-1, _LAST_MARK + 1, mmap.MAP_PRIVATE)
 
-    def add(self, ids: Iterable[str], seqs: Iterable[int]) -> None:
-        hashes, marks = list(map(crc32, map(str.encode, ids))), self._marks
+    def add(self, hashes: list[int], seqs: Iterable[int]) -> None:
+        marks = self._marks
         self._hashes.fromlist(hashes)
         self._seqs.extend(seqs)
         for each in hashes:
@@ -84,6 +88,9 @@ class IdIndex:
         self._through = 0
         self._seen = 0
         """The last payment that has been read into memory."""
+        self._asked: tuple[list[str], list[int], int, list[int]] = ([], [], -1, [])
+        """The last lookup, which history makes just before the insert makes it again: its ids, their hashes, how far
+        the index went, and what that had."""
 
     @contextmanager
     def following_rollback(self) -> Iterator[None]:
@@ -101,9 +108,16 @@ class IdIndex:
 
     def candidates(self, ids: Sequence[str]) -> list[int]:
         """Sequence numbers that include those of all of `ids` that are recorded."""
-        hashes = [crc32(each.encode()) for each in ids]
-        while (indexed := self._read(hashes)) is None:
+        if ids == self._asked[0]:
+            _, hashes, through, indexed = self._asked
             self._catch_up()
+            if through == self._through:
+                return list({*indexed, *self._tail.find(hashes)})
+        hashes = _hashes(ids)
+        while (found := self._read(hashes)) is None:
+            self._catch_up()
+        indexed = found
+        self._asked = (list(ids), hashes, self._through, indexed)
         return list({*indexed, *self._tail.find(hashes)})
 
     def _read(self, hashes: list[int]) -> list[int] | None:
@@ -114,14 +128,14 @@ class IdIndex:
             if self._seen:
                 self._tail.keep(through, self._seen)
         if added := msgspec.json.decode(tail):
-            self._tail.add(added, added.values())
+            self._tail.add(_hashes(added), added.values())
             self._seen = max(added.values())
         return msgspec.json.decode(indexed) if len(added) < _ROWS_PER_READ else None
 
     def note_added(self, ids: Sequence[str], last: int) -> None:
         """Save reading back this connection's own payments, if it has read all that came before them."""
         if last - len(ids) == self._seen:
-            self._tail.add(ids, range(self._seen + 1, last + 1))
+            self._tail.add(self._asked[1] if ids == self._asked[0] else _hashes(ids), range(self._seen + 1, last + 1))
             self._seen = last
 
     def _catch_up(self) -> None:
@@ -150,6 +164,7 @@ class IdIndex:
 
     def add(self, payment_id: str, seq: int) -> None:
         """Index a payment under a new id. It is for migrations, since other connections may have read the old one."""
+        self._asked = ([], [], -1, [])
         self._connection.insert("payment_ids", [(crc32(payment_id.encode()), seq)], "ON CONFLICT DO NOTHING")
 
     def remove(self, seqs: Sequence[int]) -> None:
