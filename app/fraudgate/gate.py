@@ -60,7 +60,7 @@ class Gate:
 
     def __init__(self, scorer: Scorer, ledger: Ledger | None) -> None:
         self.scorer, self.ledger = scorer, ledger
-        self._schema, self.validator = scorer.schema, scorer.validator
+        self._schema, self._id, self.validator = scorer.schema, scorer.schema.id, scorer.validator
         self.recorder: Recorder | None = None
         self.keeps_history = bool(ledger and scorer.recipe)
         try:
@@ -190,7 +190,7 @@ class Gate:
                 raise refusal(self._schema.id, "is required, so that history counts a retry once")
             request.id = given or new_id()
             if self.ledger:
-                transaction.pop(self._schema.id, None)
+                transaction.pop(self._id, None)
                 request.digest = self.ledger.hasher.request(transaction)
             request.inputs, request.time = validator.check(transaction)
         except Refusal as error:

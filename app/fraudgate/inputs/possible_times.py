@@ -20,7 +20,7 @@ def check_payment(moment: float, trained_on: Period) -> None:
     # Some data sets count seconds from their own start, and a bundle trained on one gets such times too.
     if moment < _YEAR_1990 <= last_trained:
         raise ValueError("is before 1990, so it is a placeholder and not the payment's time")
-    if moment > max(time.time(), last_trained) + 366 * DAY:
+    if moment - 366 * DAY > last_trained and moment - 366 * DAY > time.time():
         raise ValueError("is more than a year in the future")
 
 

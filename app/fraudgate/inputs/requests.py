@@ -79,6 +79,8 @@ class Validator:
     ) -> None:
         """`hide` replaces the values of the fields that it names, so that no card number gets any further."""
         self._schema, self._trained_on, self._hide = schema, trained_on, hide or {}
+        # An attribute of a pydantic model is slow to read, and these are read for every request.
+        self._id, self._time, self._zone, self._format = schema.id, schema.time, schema.zone, schema.time_format
         named = {field.name: field for field in schema.fields}
         self._fields = {f"field_{at}": named[name] for at, name in enumerate(schema.inputs)}
         self._readers = {slot: self._reader(field) for slot, field in self._fields.items()}
@@ -98,11 +100,11 @@ class Validator:
             return lambda value: None if value is None and not field.required else _number(value, _lowest(field))
         read = reader_for(field.kind, self._schema)
         currency = self._schema.currency if field.kind == "currency" else None
-        hide = self._hide.get(field.name)
+        hide, is_required = self._hide.get(field.name), field.required
 
         def checked(value: object) -> object:
             result = None if value is None else read(value)
-            if result is None and field.required:
+            if result is None and is_required:
                 raise ValueError("is required")
             if currency and result not in (None, currency.code.upper()):
                 raise ValueError(f"must be {currency.code}, the currency of this model and its costs")
@@ -122,7 +124,7 @@ class Validator:
         }
 
     def id_of(self, transaction: Mapping[str, Any]) -> str | None:
-        given = transaction.get(self._schema.id)
+        given = transaction.get(self._id)
         try:
             return None if given is None else values.identifier(given)
         except ValueError as error:
@@ -134,10 +136,12 @@ class Validator:
             inputs = self._at_once(transaction) if self._is_named else self._one_by_one(transaction)
         except (msgspec.ValidationError, ValueError):
             inputs = self._one_by_one(transaction)
-        if not (columns := self._schema.time):
+        if not (columns := self._time):
             return inputs, None
         try:
-            moment = self._schema.instant(" ".join(astuple(inputs)[-len(columns) :]))
+            moment = values.instant(
+                " ".join(astuple(inputs)[-len(columns) :]), zone=self._zone, time_format=self._format
+            )
             possible_times.check_payment(moment, self._trained_on)
         except ValueError as error:
             raise refusal(" and ".join(columns), str(error)) from None

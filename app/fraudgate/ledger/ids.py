@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 class IdCipher:
     def __init__(self, key: bytes, hash_card: Callable[[str], str | None]) -> None:
         self._key, self._hash_card = key, hash_card
+        self._last: tuple[list[str], list[str]] = ([], [])
 
     @cached_property
     def _cipher(self) -> "AESSIV":
@@ -36,7 +37,11 @@ class IdCipher:
 
     def all_stored(self, ids: list[str]) -> list[str]:
         """One look at them all is enough for most batches."""
-        return list(map(self.stored, ids)) if card_numbers.may_be_in("x".join(ids)) else ids
+        if not card_numbers.may_be_in("x".join(ids)):
+            return ids
+        if ids != (last := self._last)[0]:  # With history, a batch is looked up just before it is recorded.
+            self._last = last = ids, [self.stored(each) if card_numbers.may_be_in(each) else each for each in ids]
+        return last[1]
 
     def sent(self, stored: str) -> str:
         if not stored.startswith(ENCRYPTED_ID):

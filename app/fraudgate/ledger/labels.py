@@ -76,9 +76,8 @@ class Labels(Part):
     ) -> Summary:
         """A file's labels, or none of them if a time is impossible. `place` names a label by its position."""
         paid_at = self._payment_times(label for label in labels if label.reported_at is not None)
-        for at, why in impossible_times(
-            ((label[0], label.reported_at) for label in labels), paid_at, time.time() if now is None else now
-        ):
+        reports = [(label.transaction_id, label.reported_at) for label in labels]
+        for at, why in impossible_times(reports, paid_at, time.time() if now is None else now):
             raise DataError(f"{place(at)} {why}. Correct it or leave it empty. No label was recorded.")
         return Summary.of(labels, self._record(labels, now, "import"))
 

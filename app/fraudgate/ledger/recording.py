@@ -143,10 +143,10 @@ class Recorder(Part):
             self._history.save()
         self._sql.optimise()
 
-    def catch_up(self) -> None:
-        """Count what others have recorded into history, so that the next payment has less to wait for."""
+    def catch_up(self, *, load: bool = False) -> None:
+        """As `History.catch_up`, if the bundle has history."""
         if self._history:
-            self._history.catch_up()
+            self._history.catch_up(load=load)
 
     def check(self, *, recovering: bool) -> None:
         """Raise unless a payment could be recorded now."""

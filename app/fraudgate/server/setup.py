@@ -29,7 +29,7 @@ class Setup(NamedTuple):
         try:
             if gate.ledger and gate.recorder and to_serve:
                 gate.ledger.histories.megabytes = self.settings.history_mb
-                gate.recorder.catch_up()
+                gate.recorder.catch_up(load=True)
         finally:
             gate.close()  # This thread's connection. The threads that use the gate each open their own.
         return gate

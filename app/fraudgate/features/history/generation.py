@@ -13,10 +13,11 @@ ABSENT = -1
 _ROOM, _SIZE, _STATE = range(3)
 """Each state is preceded by how many numbers it has room for, and how many it has."""
 _FULLEST_INDEX = 0.7
+_NO_VALUES = np.empty(0)
 
 
 class States(NamedTuple):
-    """That of `keys[i]` is `values[spans[i, 0]:spans[i, 1]]`. Both ends are ABSENT if it has not been found."""
+    """That of `keys[i]` is `values[spans[i, 0]:spans[i, 1]]`. Both ends are ABSENT for one that was not found."""
 
     keys: Ints
     spans: Ints
@@ -25,10 +26,10 @@ class States(NamedTuple):
     @classmethod
     def among(cls, generations: Iterable["Generation"], keys: Ints) -> "States":
         """A copy of each key's state, from the first generation that has it."""
-        states = cls(keys, np.full((len(keys), 2), ABSENT), np.empty(0))
+        spans, values = np.full((len(keys), 2), ABSENT), _NO_VALUES
         for each in generations:
-            states = cls(keys, states.spans, _take(each.index, each.arena, *states))
-        return states
+            values = _take(each.index, each.arena, keys, spans, values)
+        return cls(keys, spans, values)
 
 
 class Generation:

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from fraudgate.arrays import Floats, Ints
 from fraudgate.features.history.compiling import borrowing, compiled
 from fraudgate.features.history.counting import advance
-from fraudgate.features.history.generation import ABSENT, Generation, States, copy
+from fraudgate.features.history.generation import Generation, States, copy
 from fraudgate.features.history.kernel import UPDATE_WIDTH
 from fraudgate.features.history.keys import index_for, keys_of, mixed, place_of
 from fraudgate.features.history.recipe import Recipe
@@ -30,7 +30,7 @@ def pack(states: States) -> tuple[bytes, Ints]:
 
 
 def with_unpacked(states: States, records: Mapping[int, bytes]) -> States | None:
-    """`states` with those of the records added, and the rest empty. None means that a record is damaged."""
+    """`states` with those of the records added. None means that a record is damaged."""
     try:
         packed = np.frombuffer(b"".join(records.values()), np.uint8)
     except TypeError:
@@ -102,8 +102,6 @@ def _unpack(packed: Bytes, found: Ints, keys: Ints, spans: Ints, before: Floats)
     for row in range(len(keys)):
         place = place_of(index, keys[row])
         index[place, 0], index[place, 1] = keys[row], row
-        if spans[row, 0] == ABSENT:
-            spans[row, 0] = spans[row, 1] = 0
     for key in found:
         if at + 16 > len(packed) or _read(packed, at + 8) > np.uint64(len(packed) - at - 16):
             return values, False

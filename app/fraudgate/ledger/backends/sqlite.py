@@ -30,7 +30,7 @@ _PRAGMAS = (
     "synchronous = FULL",
     "fullfsync = ON",
     "secure_delete = FAST",
-    "cache_size = -4000",
+    "cache_size = -16000",
     "temp_store = MEMORY",
     "wal_autocheckpoint = 30000",
     "journal_size_limit = 134217728",
@@ -210,6 +210,16 @@ class _Connection(Connection):
         found = self.among(f"SELECT id, {columns} FROM payments WHERE seq IN (*)", self._ids.candidates(ids))
         wanted = set(ids) if found else ()
         return [row for row in found if row[0] in wanted]
+
+    def find_after(
+        self, sql: str, arguments: Sequence[Any], width: int, ids: Sequence[str]
+    ) -> tuple[list[Row], set[str]]:
+        """Without the check of the files, which the write or the read that follows will make."""
+        was_in_transaction, self.in_transaction = self.in_transaction, True
+        try:
+            return super().find_after(sql, arguments, width, ids)
+        finally:
+            self.in_transaction = was_in_transaction
 
     def add_payments(self, columns: tuple[str, ...], rows: Sequence[Row]) -> dict[str, int]:
         # No constraint keeps ids unique, so the lookup and the insert must be in one transaction.

@@ -19,7 +19,7 @@ from fraudgate.features.history.recipe import Recipe
 from fraudgate.inputs.payments import Payments
 from fraudgate.ledger.history.log import Log
 from fraudgate.ledger.history.memory import ROWS_BETWEEN_SAVES, Memory
-from fraudgate.ledger.history.position import Stale
+from fraudgate.ledger.history.position import Position, Stale
 from fraudgate.ledger.history.saved import Checkpoint, SavedStates
 from fraudgate.ledger.tables import Part, Tables
 
@@ -70,10 +70,19 @@ class History(Part):
             loaded = self._trying(check)
         return [name for at, (name, _) in enumerate(self.recipe.entities) if at not in loaded]
 
-    def catch_up(self) -> None:
-        """Count what others have recorded, so that the next payment has less to wait for."""
+    def catch_up(self, *, load: bool = False) -> None:
+        """Count what others have recorded, so that the next payment has less to wait for.
+
+        With `load`, a history that is small enough is first read whole, unless some states are in memory already.
+        """
+
+        def caught_up(memory: Memory) -> None:
+            if load:
+                memory.load()
+            self._follow(memory)
+
         with self._locked():
-            self._trying(self._follow)
+            self._trying(caught_up)
 
     def save(self, *, if_in_use: bool = False) -> None:
         """Catch up and save, so that a process which starts has nothing to count."""
@@ -113,9 +122,9 @@ class History(Part):
             memory, rows, change = self._trying(prepared)
             yield (addition := Addition(rows, change.features if change else None))
             if change and len(addition.seqs) == len(ids if rows is None else rows):
-                position = memory.now.position
-                position = position._replace(payments=position.payments.after(sorted(addition.seqs)))
-                memory.put(change.states, change.then._replace(position=position))
+                paid, *others = memory.now.position
+                position = Position(paid.with_own(addition.seqs), *others)
+                memory.put(change.states, change.then.at(position))
 
     def prune(self, before: float) -> None:
         """Delete the saved states that have had nothing since a time."""
@@ -164,9 +173,9 @@ class History(Part):
             if news.updates is not None:
                 change = self._change(memory, news.updates, news.cells, describe=False)
                 memory.make_room(change.states, is_live=not news.backlog)
-                memory.put(change.states, change.then._replace(position=news.position))
+                memory.put(change.states, change.then.at(news.position))
             elif news.position != memory.now.position:
-                memory.now = memory.now._replace(position=news.position)
+                memory.now = memory.now.at(news.position)
             if not news.backlog:
                 return news.known
 

@@ -6,13 +6,12 @@ from itertools import groupby
 from operator import itemgetter
 from typing import TYPE_CHECKING, NamedTuple
 
-import msgspec
 import numpy as np
 
 from fraudgate.arrays import Floats
 from fraudgate.features.history.keys import Cells
 from fraudgate.features.history.recipe import Recipe
-from fraudgate.ledger.backends.base import Row
+from fraudgate.ledger.backends.base import Row, as_json
 from fraudgate.ledger.history.position import Position
 from fraudgate.ledger.tables import Part, Tables
 
@@ -38,7 +37,6 @@ _READ = f"""SELECT 0, p.seq, {_PAYMENT}, 1, 0, CAST(NULL AS DOUBLE PRECISION), 0
     UNION ALL SELECT 3, (SELECT epoch FROM recipes WHERE fingerprint = ?), NULL, NULL, {{server}}, NULL,
         {_NEWEST}, 0, 0"""
 _TIME, _PAID, _FRAUDS, _EVENTS = 4, 6, 7, 9
-_encode = msgspec.json.Encoder().encode
 
 
 class Source(NamedTuple):
@@ -81,9 +79,9 @@ class Log(Part):
 
     def read(self, position: Position, ids: Sequence[str]) -> News:
         """The next rows. Labels and events wait until their payments have been read."""
-        if position.payments.gaps or position.labels.gaps or position.events.gaps:
+        if has_gaps := position.payments.gaps or position.labels.gaps or position.events.gaps:
             self._settle()
-        payments, labels, events = (_encode(cursor.unread(ROWS_PER_READ)).decode() for cursor in position)
+        payments, labels, events = [as_json(cursor.unread(ROWS_PER_READ)) for cursor in position]
         if is_behind := self._newest[0] > position.payments.last + ROWS_PER_READ:
             labels = events = "[]"
         arguments = [payments, labels, labels, events, self._recipe.fingerprint]
@@ -91,6 +89,9 @@ class Log(Part):
         rows.sort(key=itemgetter(0, 1, _FRAUDS))
         head = rows.pop()
         self._newest = newest = (int(head[_PAID]), int(head[_PAID + 1]), int(head[_PAID + 2]))
+        source = Source(head[1], head[_TIME])
+        if not (has_gaps or rows) and newest == (position.payments.last, position.labels.last, position.events.last):
+            return News(source, position, 0, None, {}, known)
         is_behind = is_behind or newest[0] > position.payments.last + ROWS_PER_READ
         rows = [row for row in rows if row[0] == 0] if is_behind else rows
         seqs = {table: [row[1] for row in its] for table, its in groupby(rows, itemgetter(0))}
@@ -101,7 +102,6 @@ class Log(Part):
                 cursors[table] = cursor.after(seqs.get(table, ()), last, self._final[table])
         backlog = sum(max(last - cursor.last, 0) for last, cursor in zip(newest, cursors, strict=True))
         has_ended = not (backlog or is_behind)
-        source = Source(head[1], head[_TIME])
         return News(source, Position(*cursors), 0 if has_ended else backlog + 1, *self._updates(rows), known)
 
     def _updates(self, rows: list[Row]) -> tuple[Floats | None, Cells]:

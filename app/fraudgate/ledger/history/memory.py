@@ -42,6 +42,8 @@ class Memory:
         self._active: Generation | None = None
         self._frozen: list[_Frozen] = []
         self._saver: threading.Thread | None = None
+        self._is_whole = not self.now.entities
+        """True while memory has every state that there is, so that one which is absent need not be looked for."""
         self._is_paced, self._checked = False, self.now
 
     def saved_backlog(self) -> int:
@@ -53,12 +55,27 @@ class Memory:
     def states_of(self, keys: Ints) -> States:
         generations = [each.states for each in reversed(self._frozen)]
         found = States.among([self._active, *generations] if self._active else generations, keys)
+        if self._is_whole:
+            return found
         states, checkpoint = self._saved.complete(found)
         if checkpoint and checkpoint is not self._checked:
             if not (self._base.is_within(checkpoint) and checkpoint.is_within(self.now)):
                 raise Stale
             self._checked = self._last_saved = checkpoint
         return states
+
+    def load(self) -> None:
+        """Read all the saved states, if one generation can hold them."""
+        if self._active or self._frozen or self._is_whole:
+            return
+        for keys in self._saved.parts():
+            states = self.states_of(keys)
+            self._active = self._active or Generation(self._size_bytes() // GENERATIONS, states)
+            if not self._active.has_room_for(states):
+                self._active = None  # Most of them would be saved again for nothing.
+                return
+            self._active.put(states)
+        self._is_whole = True
 
     def make_room(self, states: States, *, is_live: bool) -> None:
         """Call this before `put`, which then cannot fail. It waits only if saving has fallen far behind."""
@@ -77,7 +94,7 @@ class Memory:
                 self._save(wait=True)
             if not self._frozen[0].end.is_within(self._last_saved):
                 raise Stale
-            self._base, self._frozen = self._frozen[0].end, self._frozen[1:]
+            self._base, self._frozen, self._is_whole = self._frozen[0].end, self._frozen[1:], False
         self._active = self._active or Generation(self._size_bytes() // GENERATIONS, states)
 
     def put(self, states: States, now: Checkpoint) -> None:

@@ -4,7 +4,7 @@ In PostgreSQL, a row can be committed after one with a higher sequence number. S
 that has been passed, with the gaps below it that may yet be filled.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from fraudgate.errors import Unavailable
@@ -41,6 +41,12 @@ class Cursor(NamedTuple):
             start, passed = max(start, seq + 1), max(passed, seq)
         clipped = ((max(start, final + 1), min(end, passed)) for start, end in (*gaps, (start, end), *ranges))
         return Cursor(passed, tuple(gap for gap in clipped if gap[0] <= gap[1]))
+
+    def with_own(self, seqs: Sequence[int]) -> "Cursor":
+        """With rows that the reader has written itself."""
+        if min(seqs) == self.last + 1 and max(seqs) == self.last + len(seqs):
+            return Cursor(self.last + len(seqs), self.gaps)
+        return self.after(sorted(seqs))
 
     def is_within(self, other: "Cursor") -> bool:
         """Whether `other` has read every row that this has."""

@@ -16,6 +16,7 @@ import msgspec
 import numpy as np
 
 from fraudgate import logs
+from fraudgate.arrays import Ints
 from fraudgate.features.history import kernel
 from fraudgate.features.history.generation import ABSENT, Generation, States
 from fraudgate.features.history.keys import NO_KEY, Cells, keys_with
@@ -29,6 +30,7 @@ if TYPE_CHECKING:
     from fraudgate.ledger.core import Ledger
 
 _STATES_PER_WRITE = 256
+_STATES_PER_READ = 2048
 _CLOCK_PAYMENTS = 1000
 
 
@@ -58,6 +60,9 @@ class Checkpoint(NamedTuple):
     clock: Clock = Clock()
     entities: frozenset[int] = frozenset()
     """Those that have had a payment, by their place in the recipe."""
+
+    def at(self, position: Position) -> "Checkpoint":
+        return Checkpoint(self.epoch, position, self.clock, self.entities)
 
     def is_within(self, other: "Checkpoint") -> bool:
         return self.epoch == other.epoch and self.position.is_within(other.position)
@@ -109,6 +114,17 @@ class SavedStates(Part):
             if (whole := with_unpacked(states, found)) is None:
                 raise Damaged("a state does not match its checksum")
         return whole, self._vouched_for[1]
+
+    def parts(self) -> Iterator[Ints]:
+        """All the keys, a few thousand at a time, for as long as the caller goes on."""
+        after, sql = (
+            -(2**63),
+            f"SELECT key FROM {self.cache.table} WHERE key >= ? AND key <> {NO_KEY} ORDER BY key LIMIT ?",
+        )
+        with self._noting_damage():
+            while rows := self.cache.execute(sql, [after, _STATES_PER_READ]):
+                yield np.array(rows, np.int64).ravel()
+                after = rows[-1][0] + 1
 
     def locked(self, *, wait: bool) -> AbstractContextManager[bool]:
         """The methods below need this."""
