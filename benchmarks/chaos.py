@@ -26,6 +26,7 @@ ALWAYS_COUNTED = (
     "changed",
     "doubled",
     "label lost",
+    "event lost",
     "not deleted",
     "history",
     "damaged",
@@ -57,6 +58,7 @@ def report(trial, findings):
     print(f"{counts['requests']:,} requests acknowledged, of which {counts['retries']:,} were deliberate retries.")
     print(f"Failed attempts: {counts['503']:,} got 503, and {counts['dropped']:,} no reply.")
     print(f"{counts['labels']:,} labels and {counts['corrections']:,} corrections acknowledged by /feedback.")
+    print(f"{counts['events']:,} events acknowledged.")
     print(
         f"Checked {len(record.replies):,} decisions, {len(record.payments) - len(record.replies):,} backfilled payments, "
         f"{sum(map(len, record.labels.values())):,} labels and {len(record.deleted):,} deleted payments."

@@ -9,7 +9,7 @@ from itertools import islice
 import pytest
 
 from chaos import faults
-from chaos.checks import check, check_history, check_labels, check_payments
+from chaos.checks import check, check_events, check_history, check_labels, check_payments
 from chaos.payments import LivePayments, train_bundles
 from chaos.processes import freeze_family, is_alive, send
 from chaos.record import Record
@@ -20,7 +20,7 @@ from fraudgate.features.history.recipe import Recipe
 from fraudgate.ledger.history.position import Cursor
 
 # Every command and every signal is here, but not every pair. What is the same on any store is tried on one.
-ON_BOTH = ["worker killed", "supervisor killed", "disk full"]
+ON_BOTH = ["worker killed", "supervisor killed", "disk full", "saved history lost"]
 SHORT_RUNS = {
     "sqlite": [
         *ON_BOTH,
@@ -52,7 +52,7 @@ def test_nothing_is_lost_and_the_service_comes_back_after_every_fault(store_name
         warnings.warn("The disk was not filled, because this user may not mount a tmpfs.", stacklevel=1)
     assert {outcome.kind for outcome in trial.outcomes} == set(SHORT_RUNS[store_name]) - set(trial.left_out)
     assert any(outcome.at_work for outcome in trial.outcomes)
-    assert all(trial.record.counts[name] for name in ("retries", "labels", "corrections", "dropped"))
+    assert all(trial.record.counts[name] for name in ("retries", "labels", "corrections", "events", "dropped"))
     assert trial.record.deleted
 
 
@@ -170,7 +170,12 @@ def test_a_label_that_is_gone_or_changed_is_reported(calm, copy, change, expecte
     assert kinds_of(check_labels(copy, calm.record)) == [expected]
 
 
-@pytest.mark.parametrize("table", ["payments", "labels"])
+def test_an_event_that_is_gone_is_reported(calm, copy):
+    copy.run("DELETE FROM events WHERE seq = (SELECT MIN(seq) FROM events)")
+    assert kinds_of(check_events(copy, calm.record)) == ["event lost"]
+
+
+@pytest.mark.parametrize("table", ["payments", "labels", "events"])
 def test_rows_that_history_has_counted_twice_are_reported(calm, copy, table):
     with copy.open_ledger() as ledger:
         history = ledger.histories.of(Recipe.of(calm.bundles[0].schema))

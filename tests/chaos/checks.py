@@ -17,6 +17,7 @@ def check(store, record, bundles):
     return [
         *check_payments(store, record),
         *check_labels(store, record),
+        *check_events(store, record),
         *(finding for bundle in bundles for finding in check_history(store, record, bundle)),
     ]
 
@@ -56,6 +57,15 @@ def check_labels(store, record):
         if found[given] != expected:
             kind = "label lost" if len(found[given]) < len(expected) else "label changed"
             yield Finding(kind, f"{given} should have the labels {expected}, and has {found[given]}")
+
+
+def check_events(store, record):
+    found = defaultdict(list)
+    for given, code in store.events():
+        found[given].append(code)
+    for given in (found.keys() | record.events.keys()) - record.in_doubt:
+        if sorted(found[given]) != (expected := sorted(record.events.get(given, ()))):
+            yield Finding("event lost", f"{given} should have the events {expected}, and has {found[given]}")
 
 
 def check_history(store, record, bundle):

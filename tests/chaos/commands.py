@@ -21,7 +21,7 @@ from fraudgate.bundles.store import Store
 from harness import FRAUDGATE, environment
 
 PAST_PAYMENTS = 4000
-_ROWS_LOADED, _ROWS_DELETED = 2000, 1500
+_ROWS_BACKFILLED, _ROWS_LOADED, _ROWS_DELETED = 5000, 2000, 1500
 """Enough for several transactions."""
 _SECONDS = 120
 _PRUNED_BEFORE = START - 200 * DAY
@@ -129,8 +129,8 @@ def set_up(trial, random):
 def backfill(number, trial, random):
     prefix = f"gap{trial.outcome.number}-"
     loaded = trial.store.payment_counter(prefix)
-    command = _backfill_command(trial, random, prefix, _ROWS_LOADED, fraud_rate=0.02)
-    yield from command.see_through(number, random, lambda: _ROWS_LOADED - loaded())
+    command = _backfill_command(trial, random, prefix, _ROWS_BACKFILLED, fraud_rate=0.02)
+    yield from command.see_through(number, random, lambda: _ROWS_BACKFILLED - loaded())
 
 
 def labels(number, trial, random):

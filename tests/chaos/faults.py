@@ -78,6 +78,11 @@ def reloaded(trial, random):
     yield
 
 
+def saved_history_lost(trial, random):
+    trial.store.lose_saved_history()
+    yield
+
+
 def disk_full(trial, random, meanwhile=lambda: None):
     failed = trial.failures()
     with trial.store.disk.full() as fill:
@@ -149,6 +154,7 @@ OF_THE_SERVICE = _by_name(
     replica_paused,
     replicas_killed,
     reloaded,
+    saved_history_lost,
 )
 OF_THE_DISK = _by_name(disk_full, worker_killed_on_full_disk)
 OF_THE_DATABASE = {

@@ -26,6 +26,7 @@ class Record:
         self.replies = {}
         self.labels = defaultdict(list)
         """By id, (is_fraud, reported_at) in the order given. The trial only gives labels that replace the last."""
+        self.events = defaultdict(set)
         self.deleted = set()
         self.in_doubt = set()
         """Ids whose payment or label was never answered, and which the ledger may or may not have."""
@@ -53,5 +54,5 @@ class Record:
     def delete(self, ids):
         self.deleted.update(ids)
         for given in ids:
-            for kept in (self.payments, self.replies, self.labels):
+            for kept in (self.payments, self.replies, self.labels, self.events):
                 kept.pop(given, None)

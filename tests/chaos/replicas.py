@@ -11,6 +11,8 @@ from chaos.processes import freeze_family, is_alive, kill, lasting_port, send
 from harness import FRAUDGATE, environment
 
 WORKERS = 2
+_OFTEN = {"FRAUDGATE_MONITOR_SECONDS": 10, "FRAUDGATE_HISTORY_MB": 2}
+"""With so little memory, workers save their states every few seconds, so that faults fall among saves."""
 
 
 class Replica:
@@ -33,7 +35,7 @@ class Replica:
             self._process = subprocess.Popen(
                 [*FRAUDGATE, "serve", "--port", str(self.port), "--workers", str(WORKERS)],
                 cwd=self._folder,
-                env=environment(FRAUDGATE_DRAIN_SECONDS=0, FRAUDGATE_MONITOR_SECONDS=10, **self._settings),
+                env=environment(FRAUDGATE_DRAIN_SECONDS=0, **_OFTEN, **self._settings),
                 stdout=log,
                 stderr=log,
                 start_new_session=True,

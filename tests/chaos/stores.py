@@ -32,6 +32,9 @@ class _Store:
             "FROM labels l LEFT JOIN payments p ON p.seq = l.payment ORDER BY l.seq"
         )
 
+    def events(self):
+        return self.run("SELECT p.id, e.type FROM events e LEFT JOIN payments p ON p.seq = e.payment")
+
     def payment_counter(self, prefix):
         """A function that counts the payments from now on whose ids start so, and is quick however many came before."""
         after = self._newest("payments")
@@ -78,6 +81,10 @@ class SQLiteStore(_Store):
         with self._connect() as connection:
             connection.execute("BEGIN IMMEDIATE")
             yield
+
+    def lose_saved_history(self):
+        for file in self.path.parent.glob(f"{self.path.name}.history-????????????"):
+            file.unlink(missing_ok=True)
 
     def damage(self):
         try:
@@ -167,6 +174,10 @@ class PostgresStore(_Store):
     def _sessions(self, column):
         sql = f"SELECT {column} FROM pg_stat_activity WHERE datname = '{self._name}' AND usename IS NOT NULL"
         return [value for (value,) in self.run(sql, "postgres")]
+
+    def lose_saved_history(self):
+        for (table,) in self.run("SELECT tablename FROM pg_tables WHERE tablename LIKE 'history%'"):
+            self.run(f"DROP TABLE IF EXISTS {table}")
 
     def end_sessions(self):
         self._sessions("pg_terminate_backend(pid)")

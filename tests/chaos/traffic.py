@@ -1,4 +1,4 @@
-"""Callers that send payments and labels, and retry each until it is answered."""
+"""Callers that send payments, labels and events, and retry each until it is answered."""
 
 import http.client
 import json
@@ -6,6 +6,8 @@ import threading
 import time
 import traceback
 from random import Random
+
+from fraudgate.inputs.event_types import EVENT_CODES
 
 SENDERS = 4
 REQUESTS_PER_SECOND = 80
@@ -84,6 +86,11 @@ class Caller:
                 self._record.labels[given].append((is_fraud, reported_at))
         return reply is not None
 
+    def event(self, given, kind):
+        if self._until_answered("/events", {"transaction_id": given, "type": kind}, [given]) is not None:
+            self._record.count("events")
+            self._record.events[given].add(EVENT_CODES[kind])
+
     def move_on(self):
         self.close()
         self._at += 1
@@ -105,10 +112,10 @@ class _Sender(threading.Thread):
         self.answered = 0
 
     def run(self):
-        actions = (self._single, self._batch, self._retry, self._label, self._correct, self.caller.move_on)
+        actions = (self._single, self._batch, self._retry, self._label, self._correct, self._event, self.caller.move_on)
         try:
             while not self._traffic.stopping.wait(0 if self._traffic.surging else SENDERS / REQUESTS_PER_SECOND):
-                self._random.choices(actions, (64, 6, 12, 10, 5, 3))[0]()
+                self._random.choices(actions, (64, 6, 12, 10, 5, 15, 3))[0]()
         except Exception:
             self._record.find("sender failed", traceback.format_exc())
         finally:
@@ -128,6 +135,12 @@ class _Sender(threading.Thread):
         among = self._sent[-10:] if self._random.random() < 0.5 else self._sent
         if among and self.caller.score([self._random.choice(among)]):
             self._record.count("retries")
+
+    def _event(self):
+        if self._sent:
+            self.caller.event(
+                self._random.choice(self._sent[-10:])["transaction_id"], self._random.choice([*EVENT_CODES])
+            )
 
     def _label(self):
         ids = [self._draw(self._unlabelled) for _ in range(min(self._random.choice((1, 1, 3)), len(self._unlabelled)))]
