@@ -25,7 +25,7 @@ def test_sql_is_only_in_the_ledger():
 
 def test_nothing_outside_the_ledger_holds_its_connection():
     found = files_with(lambda node: isinstance(node, ast.Attribute) and node.attr in ("_tables", "_sql"))
-    assert {Path(name).parent.name for name in found} == {"ledger"}
+    assert {Path(name).parts[2] for name in found} == {"ledger"}
 
 
 def test_the_cost_rule_has_one_caller():

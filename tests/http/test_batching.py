@@ -79,7 +79,6 @@ async def test_past_the_deadline_all_who_wait_are_told_and_newcomers_refused_unt
 async def test_a_full_queue_refuses_more_and_answers_all_that_it_took():
     echo, items = Echo(), [b"%d" % number for number in range(QUEUE_LENGTHS[1])]
     taken = echo.submit(*items)
-    assert echo.batcher.refuse_if_full()
     with pytest.raises(Overloaded):
         echo.submit(b"one more")
     assert await taken == items

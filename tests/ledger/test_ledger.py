@@ -130,9 +130,10 @@ def test_racing_workers_record_each_id_once_and_agree(request, store, ledger, hi
     assert all(each == answers[0] for each in answers)
     assert rows_in(ledger) == 60
     if history:
-        assert sorted(ledger.lookup.decision(str(each)).features["card_count_1h"] for each in range(60)) == list(
-            range(60)
-        )
+        # Payments that are in flight together may miss each other, but none sees itself or another twice.
+        counts = sorted(ledger.lookup.decision(str(each)).features["card_count_1h"] for each in range(60))
+        assert all(count <= earlier for earlier, count in enumerate(counts))
+        assert Gate(scorer, ledger).history(example)["card_count_1h"] == 60
 
 
 def test_the_latest_report_wins_and_corrections_keep_their_history(gate, ledger):

@@ -45,9 +45,10 @@ def main() -> None:
         stopped_by.append(number)
         sys.exit(128 + number)
 
-    for number in (signal.SIGINT, signal.SIGTERM):
-        if signal.getsignal(number) is not signal.SIG_IGN:  # A script's background job must ignore Ctrl-C.
-            signal.signal(number, stop)
+    # A script's background job must go on ignoring Ctrl-C.
+    caught = [number for number in (signal.SIGINT, signal.SIGTERM) if signal.getsignal(number) is not signal.SIG_IGN]
+    for number in caught:
+        signal.signal(number, stop)
     # At the default threshold, garbage collection adds a second to training's imports and shows in the latency.
     gc.set_threshold(20_000, 10, 10)
     try:
@@ -59,4 +60,6 @@ def main() -> None:
             sys.exit(f"Error: {message}")
         raise
     finally:
+        for number in caught:  # An exception during Python's own shutdown would only be printed.
+            signal.signal(number, signal.SIG_DFL)
         gc.freeze()  # The last collection would take a tenth of a second, over objects that are about to go anyway.

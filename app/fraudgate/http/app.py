@@ -95,11 +95,12 @@ class App:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         started, service, route = perf_counter(), self._service, scope["path"]
-        outcome: Outcome | None = None
+        reply: tuple[int, Headers, bytes] | None = None
         try:
             if route == "/score" and scope["method"] == "POST":
                 service.access.check("scoring", scope["headers"])
                 outcome = await service.scoring.submit(await read_body(scope, receive, LARGEST_TRANSACTION))
+                reply = (200, (), outcome) if isinstance(outcome, bytes) else self._refusal(outcome)
             else:
                 if route not in ROUTES:
                     route = "/decisions/{id}" if route.startswith("/decisions/") else "other"
@@ -109,9 +110,9 @@ class App:
                 # HEAD is GET without the body, which uvicorn leaves out. Some load balancers probe with it.
                 await self._api({**scope, "method": "GET"} if scope["method"] == "HEAD" else scope, receive, send)
         except Exception as error:
-            outcome = error
-        if outcome is not None:
-            status, headers, body = (200, (), outcome) if isinstance(outcome, bytes) else self._refusal(outcome)
+            reply = self._refusal(error)
+        if reply:
+            status, headers, body = reply
             headers = [JSON, *headers, (b"content-length", b"%d" % len(body))]
             await send({"type": "http.response.start", "status": status, "headers": headers})
             await send({"type": "http.response.body", "body": body})
