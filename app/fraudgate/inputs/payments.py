@@ -30,7 +30,7 @@ class Texts(NamedTuple):
         return np.array([value is None for value in self.values], np.bool_)[self.codes]
 
     def cells(self) -> list[str | None]:
-        return [self.values[code] for code in self.codes.tolist()]
+        return list(map(self.values.__getitem__, self.codes.tolist()))
 
 
 @dataclass(frozen=True, slots=True)

@@ -15,14 +15,16 @@ from fraudgate.features.history.recipe import Recipe
 from fraudgate.inputs.payments import Payments
 from fraudgate.ledger.configurations import Configuration
 from fraudgate.ledger.migrations import format_of
-from fraudgate.ledger.tables import Part, Tables, pack_inputs
+from fraudgate.ledger.tables import PAUSE_BETWEEN_WRITES, Part, Tables, pack_inputs
 from fraudgate.times import DAY
 
 if TYPE_CHECKING:
     from fraudgate.ledger.core import Ledger
 
 
-ROWS_PER_LOAD = 2048
+ROWS_PER_LOAD = 8192
+"""History copies a state once for all of its payments in a load, so long ones are quicker."""
+_ROWS_PER_COMMIT = 2048
 
 
 class NewPayments(NamedTuple):
@@ -126,7 +128,12 @@ class Recorder(Part):
         times = repeat(None) if payments.times is None else payments.times.tolist()
         amounts = [amount if amount == amount else None for amount in payments.amounts.tolist()]
         columns = (new.ids, repeat(time.time()), times, amounts, repeat(self._configuration.id))
-        return self._ledger.payments.add(list(zip(*columns, map(pack_inputs, new.inputs), *decided, strict=False)))
+        rows, added = list(zip(*columns, map(pack_inputs, new.inputs), *decided, strict=False)), {}
+        for start in range(0, len(rows), _ROWS_PER_COMMIT):
+            if start:
+                time.sleep(PAUSE_BETWEEN_WRITES)
+            added.update(self._ledger.payments.add(rows[start : start + _ROWS_PER_COMMIT]))
+        return added
 
     def load(self, past: NewPayments) -> Collection[str]:
         """Record up to ROWS_PER_LOAD past payments, which have no digests, and return the ids that were new."""
@@ -140,8 +147,10 @@ class Recorder(Part):
     def optimise(self) -> None:
         """Do now the maintenance that a long load has made due. It would otherwise fall among live requests."""
         if self._history:
-            self._history.save()
+            self._history.save(wait=False)
         self._sql.optimise()
+        if self._history:
+            self._history.save()
 
     def catch_up(self, *, load: bool = False) -> None:
         """As `History.catch_up`, if the bundle has history."""

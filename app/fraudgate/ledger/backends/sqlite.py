@@ -250,7 +250,7 @@ class _Connection(Connection):
     def optimise(self) -> None:
         if self._maintenance:
             self._maintenance.join()
-        self._maintain(shortest_tail=1)
+        self._maintain(shortest_tail=1, pause=0.0005)
 
     def _maintain_if_due(self) -> None:
         """SQLite's own checkpoint would run inside some payment's commit, and hold it up."""
@@ -266,11 +266,11 @@ class _Connection(Connection):
 
     def _maintain_in_background(self, shortest_tail: int) -> None:
         try:
-            self._maintain(shortest_tail)
+            self._maintain(shortest_tail, pause=0.005)
         except Exception as error:  # Nothing is lost, but the ledger gets slower for as long as this fails.
             logs.failure("upkeep_failed", "The ledger's checkpoint or indexing failed, and will be tried again.", error)
 
-    def _maintain(self, shortest_tail: int) -> None:
+    def _maintain(self, shortest_tail: int, pause: float) -> None:
         with closing(_Connection(self._database)) as own:
             own._maintenance = threading.current_thread()
             own._checkpoint()
@@ -278,7 +278,7 @@ class _Connection(Connection):
                 # The index is a cache, whose last writes a power cut may undo without harm.
                 own.execute("PRAGMA synchronous = NORMAL")
                 for slices, _ in enumerate(own._ids.merge(shortest_tail), start=1):
-                    time.sleep(0.005)
+                    time.sleep(pause)
                     if slices % 8 == 0:
                         own._checkpoint()
 

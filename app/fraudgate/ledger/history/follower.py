@@ -63,7 +63,8 @@ class History(Part):
 
         def check(memory: Memory) -> frozenset[int]:
             if memory.saved_backlog() > _LONG_BACKLOG or len(memory.now.entities) < len(self.recipe.entities):
-                self._save(memory)
+                self._follow(memory)
+                memory.save()
             return memory.now.entities
 
         with self._locked():
@@ -84,12 +85,16 @@ class History(Part):
         with self._locked():
             self._trying(caught_up)
 
-    def save(self, *, if_in_use: bool = False) -> None:
-        """Catch up and save, so that a process which starts has nothing to count."""
+    def save(self, *, if_in_use: bool = False, wait: bool = True) -> None:
+        """Catch up and save, so that a process which starts has nothing to count.
+
+        `if_in_use` leaves alone a history that is far behind. Without `wait`, it is saved in the background.
+        """
 
         def saved(memory: Memory) -> None:
             if not if_in_use or memory.saved_backlog() <= _LONG_BACKLOG:
-                self._save(memory)
+                self._follow(memory)
+                memory.save() if wait else memory.start_saving(is_paced=False)
 
         with self._locked():
             self._trying(saved)
@@ -159,10 +164,6 @@ class History(Part):
                 return job(self._memory)
             self._memory = None
         raise Stale
-
-    def _save(self, memory: Memory) -> None:
-        self._follow(memory)
-        memory.save()
 
     def _follow(self, memory: Memory, ids: Sequence[str] = ()) -> set[str]:
         """Count every row that has been committed. Returns those of `ids` that are recorded."""

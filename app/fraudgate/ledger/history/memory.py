@@ -82,11 +82,7 @@ class Memory:
         started = max(self._last_saved.position.rows, self._frozen[-1].end.position.rows if self._frozen else 0)
         is_due = self.now.position.rows - started >= ROWS_BETWEEN_SAVES
         if self._active and (is_due or not self._active.has_room_for(states)):
-            self._freeze()
-            if not (self._saver and self._saver.is_alive()):
-                self._is_paced = is_live
-                self._saver = threading.Thread(target=self._save_in_background, name="saver", daemon=True)
-                self._saver.start()
+            self.start_saving(is_paced=is_live)
         while not self._active and len(self._frozen) >= GENERATIONS:
             if not self._frozen[0].end.is_within(self._last_saved):
                 self.wait()
@@ -101,6 +97,13 @@ class Memory:
         assert self._active
         self._active.put(states)
         self.now = now
+
+    def start_saving(self, *, is_paced: bool) -> None:
+        self._freeze()
+        if not (self._saver and self._saver.is_alive()):
+            self._is_paced = is_paced
+            self._saver = threading.Thread(target=self._save_in_background, name="saver", daemon=True)
+            self._saver.start()
 
     def save(self) -> None:
         """Save everything now, unless another process is saving."""
