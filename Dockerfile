@@ -16,7 +16,7 @@ RUN pip install --constraint constraints.txt ".[postgres]" && pip uninstall --ye
 
 # Compile the history kernel, for any processor of this architecture. Two entities reach all of it.
 RUN NUMBA_CPU_NAME=generic NUMBA_CACHE_DIR=/opt/fraudgate/numba python -c "\
-from fraudgate.features.history.counting import Recipe, warm_up; \
+from fraudgate.features.history.warming import Recipe, warm_up; \
 warm_up(Recipe(entities=[('card', ['card']), ('shop', ['shop'])], label_delay=0, has_amount=True))" \
     && install -m 755 deploy/entrypoint.sh /opt/fraudgate/bin/entrypoint
 

@@ -90,7 +90,7 @@ class Gate:
 
     def _require_history(self) -> None:
         if self.scorer.recipe and self.ledger is None:
-            from fraudgate.features.history.counting import warm_up  # Numba loads only for bundles that need it.
+            from fraudgate.features.history.warming import warm_up  # Numba loads only for bundles that need it.
 
             warm_up(self.scorer.recipe)
             problem = "FRAUDGATE_LEDGER is off. Turn it on"

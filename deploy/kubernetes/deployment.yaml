@@ -74,7 +74,7 @@ spec:
           # One worker uses one core. There is no CPU limit, because throttling goes straight into the p99.
           resources:
             requests: { cpu: "1", memory: 512Mi }
-            limits: { memory: 1Gi }
+            limits: { memory: 1536Mi }
           securityContext:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true

@@ -5,19 +5,22 @@ import logging
 import multiprocessing
 import os
 import shutil
+import signal
 import sqlite3
 import subprocess
 import sys
 from pathlib import Path
 
+import polars as pl
 import psutil
 import pytest
 
 from fraudgate.errors import LedgerError
 from fraudgate.ledger import Ledger
 from fraudgate.ledger.backends import sqlite, sqlite_ids
+from fraudgate.ledger.backends.sqlite_files import holder_of
 from fraudgate.ledger.payments import Entry
-from harness import eventually, run
+from harness import FRAUDGATE, environment, eventually, run
 from ledger_sql import sql
 
 VERSION = sqlite3.sqlite_version_info
@@ -209,3 +212,23 @@ def test_a_failure_of_background_indexing_is_logged(monkeypatch, caplog):
         for number in range(20):
             ledger.payments.add([Entry(str(number), 1.0, None, None, "policy", b"")])
     assert {record.facts["event"] for record in caplog.records} == {"upkeep_failed"}
+
+
+def test_ctrl_z_never_suspends_a_command_that_holds_the_write_lock(simulated, tmp_path):
+    payments = pl.read_csv(simulated / "payments.csv", schema_overrides={"card": pl.String})
+    pl.concat([payments.drop("transaction_id")] * 3).write_parquet("past.parquet")
+    command = [*FRAUDGATE, "backfill", "past.parquet", "--model", simulated / "bundle"]
+    lock, tries = tmp_path / "fraudgate.db.lock", 0
+    with subprocess.Popen(command, env=environment(), stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as loading:
+        process = psutil.Process(loading.pid)
+        try:
+            while loading.poll() is None:
+                if holder_of(lock) == loading.pid:
+                    process.send_signal(signal.SIGTSTP)
+                    eventually(lambda: process.status() in ("stopped", "zombie"))
+                    assert holder_of(lock) is None
+                    process.resume()
+                    tries += 1
+        finally:
+            loading.kill()
+    assert (loading.returncode, tries > 3) == (0, True)

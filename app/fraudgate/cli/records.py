@@ -14,16 +14,23 @@ from fraudgate.times import iso
 
 if TYPE_CHECKING:
     from fraudgate.ledger import Ledger
+    from fraudgate.settings import Settings
 
 commands = typer.Typer()
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Count, and delete nothing.")]
 
 
 def existing_ledger() -> "Ledger":
-    from fraudgate.ledger import Ledger
     from fraudgate.settings import Settings
 
-    return Ledger.open(Settings.load(), create=False)
+    return _opened(Settings.load(), create=False)
+
+
+def _opened(settings: "Settings", *, create: bool) -> "Ledger":
+    from fraudgate.ledger import Ledger, suspension
+
+    suspension.defer_ctrl_z()
+    return Ledger.open(settings, create=create)
 
 
 @commands.command()
@@ -37,12 +44,11 @@ def backfill(
     """Load past payments into the ledger, for history. Their labels come too, and it is safe to repeat."""
     from fraudgate.bundles.bundle import Bundle
     from fraudgate.jobs import backfill as job
-    from fraudgate.ledger import Ledger
     from fraudgate.settings import Settings
 
     settings = Settings.load(model=model)
     bundle = Bundle.read(settings.model)
-    with Ledger.open(settings) as ledger, reading_for(bundle, data), working(f"Loading {data}") as progress:
+    with _opened(settings, create=True) as ledger, reading_for(bundle, data), working(f"Loading {data}") as progress:
         loaded = job.backfill(ledger, bundle, data, progress.advance, skip_conflicts=skip_conflicts)
     typer.echo(
         f"Loaded {loaded.payments:,} payments and {loaded.labels:,} labels into the ledger {ledger.name}. "

@@ -102,9 +102,3 @@ def _layout(recipe: Recipe) -> tuple[Ints, Ints, float]:
         (*pair, recipe.positions["{}_new_{}".format(*recipe.names_of(at))]) for at, pair in enumerate(recipe.pairs)
     ]
     return columns, np.array(pairs, np.int64).reshape(-1, 3), recipe.label_delay
-
-
-def warm_up(recipe: Recipe) -> None:
-    """Have the kernel compiled, or loaded from its cache, before a request waits for it."""
-    texts = dict.fromkeys(recipe.columns, Texts.of(["x"]))
-    without_history(recipe, Updates(np.zeros((1, kernel.UPDATE_WIDTH)), texts))

@@ -5,18 +5,14 @@ takes one byte if it is a small whole number or repeats the number one or two pl
 """
 
 from collections.abc import Mapping
-from functools import cache
 
 import numpy as np
 from numpy.typing import NDArray
 
 from fraudgate.arrays import Floats, Ints
 from fraudgate.features.history.compiling import borrowing, compiled
-from fraudgate.features.history.counting import advance
-from fraudgate.features.history.generation import Generation, States, copy
-from fraudgate.features.history.kernel import UPDATE_WIDTH
-from fraudgate.features.history.keys import index_for, keys_of, mixed, place_of
-from fraudgate.features.history.recipe import Recipe
+from fraudgate.features.history.generation import States, copy
+from fraudgate.features.history.keys import index_for, mixed, place_of
 
 Bytes = NDArray[np.uint8]
 Words = NDArray[np.uint64]
@@ -37,18 +33,6 @@ def with_unpacked(states: States, records: Mapping[int, bytes]) -> States | None
         return None
     values, is_sound = _unpack(packed, np.array(list(records), np.int64), *states)
     return States(states.keys, states.spans, values) if is_sound else None
-
-
-@cache
-def warm_up(recipe: Recipe) -> None:
-    """Take a state the whole way round, so that all the code is compiled or loaded before a request waits for it."""
-    keys, slots = keys_of(recipe, dict.fromkeys(recipe.columns, ("x",)))
-    empty = with_unpacked(States.among([], keys), {})
-    assert empty
-    states = advance(recipe, np.ones((1, UPDATE_WIDTH)), slots, empty, 0.0, describe=True)[1]
-    generation = Generation(0, states)
-    generation.put(states)
-    pack(States.among([generation], keys))
 
 
 @borrowing

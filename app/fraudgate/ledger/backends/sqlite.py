@@ -15,6 +15,7 @@ from typing import Any, ClassVar
 from fraudgate import logs
 from fraudgate.atomic import replacing
 from fraudgate.errors import LedgerError, Unavailable
+from fraudgate.ledger import suspension
 from fraudgate.ledger.backends.base import BadStatement, Cache, Conflict, Connection, Database, Row
 from fraudgate.ledger.backends.sqlite_cache import SQLiteCache
 from fraudgate.ledger.backends.sqlite_files import LedgerFiles, holder_of
@@ -118,7 +119,7 @@ class _Connection(Connection):
         self._ids = IdIndex(weakref.proxy(self))  # A cycle would keep its megabytes until a full collection.
         self._maintenance: threading.Thread | None = None
         try:
-            with ExitStack() as on_failure:
+            with suspension.deferred(), ExitStack() as on_failure:
                 descriptor = os.open(self._files.lock, os.O_CREAT | os.O_RDWR, 0o600)
                 self._lock_file = on_failure.enter_context(os.fdopen(descriptor))
                 fcntl.flock(self._lock_file, fcntl.LOCK_EX)
@@ -144,15 +145,16 @@ class _Connection(Connection):
     @contextmanager
     def _writing(self) -> Iterator[None]:
         # SQLite's own lock makes a waiting writer sleep and retry, and so starve. This one wakes it at once.
-        fcntl.flock(self._lock_file, fcntl.LOCK_EX)
-        try:
-            if self._displaced:
+        with suspension.deferred():
+            fcntl.flock(self._lock_file, fcntl.LOCK_EX)
+            try:
+                if self._displaced:
+                    self._check_files(has_lock=True)
+                yield
+                # After the commit and before its reply, so that no decision is acknowledged that went to a lost file.
                 self._check_files(has_lock=True)
-            yield
-            # After the commit and before its reply, so that no decision is acknowledged that went to a lost file.
-            self._check_files(has_lock=True)
-        finally:
-            fcntl.flock(self._lock_file, fcntl.LOCK_UN)
+            finally:
+                fcntl.flock(self._lock_file, fcntl.LOCK_UN)
         self._maintain_if_due()
 
     @contextmanager

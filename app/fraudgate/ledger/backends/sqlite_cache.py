@@ -13,8 +13,8 @@ from typing import Any
 from fraudgate.errors import Unavailable
 from fraudgate.ledger.backends.base import Cache, Damaged, Row
 
-_DAMAGE = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR, sqlite3.SQLITE_CANTOPEN)
-"""The last two are what a lost table and a lost file give."""
+_DAMAGE = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR)
+"""The last is what a lost table gives."""
 _PRAGMAS = ("synchronous = NORMAL", "secure_delete = ON", "cache_size = -8000", "wal_autocheckpoint = 0")
 
 
@@ -43,7 +43,8 @@ class SQLiteCache(Cache):
 
     def _failure(self, error: Exception) -> Exception:
         # An error without a code is the sqlite3 module's own, about a value that it cannot convert.
-        if isinstance(error, sqlite3.Error) and getattr(error, "sqlite_errorcode", _DAMAGE[0]) & 0xFF in _DAMAGE:
+        code = getattr(error, "sqlite_errorcode", sqlite3.SQLITE_CORRUPT) & 0xFF
+        if isinstance(error, sqlite3.Error) and (code in _DAMAGE or not self._path.exists()):
             return Damaged(f"{self._path.name} cannot be read ({error})")
         return Unavailable(f"The ledger's history in {self._path} cannot be used: {error}.")
 

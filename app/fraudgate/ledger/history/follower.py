@@ -11,11 +11,12 @@ from typing import TYPE_CHECKING, NamedTuple, TypeVar
 import numpy as np
 
 from fraudgate.arrays import Floats, Matrix
-from fraudgate.features.history import counting, kernel, keys, packing
+from fraudgate.features.history import counting, kernel, keys
 from fraudgate.features.history.counting import Updates
 from fraudgate.features.history.generation import States
 from fraudgate.features.history.keys import Cells
 from fraudgate.features.history.recipe import Recipe
+from fraudgate.features.history.warming import warm_up
 from fraudgate.inputs.payments import Payments
 from fraudgate.ledger.history.log import Log
 from fraudgate.ledger.history.memory import ROWS_BETWEEN_SAVES, Memory
@@ -56,7 +57,7 @@ class History(Part):
         self._log = Log(ledger, tables, recipe)
         self._memory: Memory | None = None
         self._lock, self._pid = threading.Lock(), os.getpid()
-        packing.warm_up(recipe)
+        warm_up(recipe)
 
     def unloaded_entities(self) -> list[str]:
         """Entities of which no payment has been counted. States that are far behind are rebuilt and saved first."""
