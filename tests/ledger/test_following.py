@@ -22,7 +22,7 @@ from fraudgate.inputs.event_types import EVENT_CODES
 from fraudgate.inputs.payments import Texts
 from fraudgate.ledger import Ledger
 from fraudgate.ledger.backends import postgres as backend
-from fraudgate.ledger.history import log, memory
+from fraudgate.ledger.history import follower, log, memory
 from fraudgate.ledger.history.saved import SavedStates
 from ledger_sql import saved_states, sql
 
@@ -253,6 +253,58 @@ def test_states_keep_within_their_memory(replica, paying):
     assert gate.history(paying("next", 12_000, "c0"))["card_count_24h"] == 2
 
 
+def test_a_worker_does_not_wait_to_drop_states_that_another_has_saved(replica, paying, monkeypatch):
+    monkeypatch.setattr(memory, "ROWS_BETWEEN_SAVES", 1)
+    gate, saver, done = replica(), replica(), 0
+
+    def pay(count):
+        for each in range(done, done + count):
+            gate.score(paying(each))
+        gate.close()
+        return done + count
+
+    for _ in range(3):
+        with ThreadPoolExecutor(1) as pool, history_of(saver).saved.locked(wait=True):
+            done = pool.submit(pay, 2).result(timeout=4)
+        history_of(saver).save()
+    assert gate.history(paying("next"))["card_count_1h"] == 6
+
+
+def test_a_worker_does_not_save_again_the_states_that_were_pruned(replica, paying):
+    first = replica()
+    first.score_batch([paying("old", -200 * DAY, "old", "old"), *map(paying, "abc")])
+    assert saved_states(first.ledger) == 6
+    worker = replica()
+    worker.recorder.catch_up(load=True)
+    assert first.ledger.deletion.prune(before=START - DAY).removed == 1
+    worker.score(paying("d"))
+    assert saved_states(worker.ledger) == 3
+
+
+def test_payments_that_have_no_entity_leave_an_empty_history(plain, replica, paying, ledger):
+    scorer = Scorer.load(plain / "bundle")
+    Gate(scorer, ledger).score(scorer.bundle.manifest.examples["legitimate"])
+    sql(ledger).execute("UPDATE payments SET event_time = ?", [START])
+    assert replica().recorder.missing_history() == "has none for card or merchant"
+
+
+def test_a_process_that_keeps_being_overtaken_goes_on_from_the_others_saves(replica, paying, monkeypatch):
+    monkeypatch.setattr(follower, "_MOST_ATTEMPTS", 2)
+    quick, others = replica(), iter(range(6))
+    quick.score(paying("a"))
+    history_of(quick).save()
+    slow, read = replica(), log.Log.read
+
+    def overtaken(*given):
+        if (each := next(others, None)) is not None:
+            quick.score(paying(each, card=f"c{each}"))
+            history_of(quick).save()
+        return read(history_of(slow)._log, *given)
+
+    monkeypatch.setattr(history_of(slow)._log, "read", overtaken)
+    assert slow.history(paying("next"))["merchant_count_1h"] == 7
+
+
 on_postgres = pytest.mark.parametrize("store", ["postgres"], indirect=True)
 COPY_OF_A_PAYMENT = """INSERT INTO payments (id, recorded_at, event_time, amount, policy, inputs)
     SELECT %s, recorded_at, event_time, amount, policy, inputs FROM payments WHERE id = 'a'"""
@@ -290,12 +342,14 @@ def test_a_process_that_is_paused_with_every_lock_holds_up_no_request_and_no_sta
             gate.score(paying(each))
             gate.feedback(each, is_fraud=True)
             gate.event(each, "refused")
+        gate.event("a", "refused")
         gate.close()
         served.set()
 
     with ThreadPoolExecutor(1) as pool, sql(paused.ledger).transaction(), history_of(paused).saved.locked(wait=True):
         # Without this, the server would end the pause after five seconds.
         sql(paused.ledger).execute("SET LOCAL idle_in_transaction_session_timeout = 0")
+        paused.ledger.deletion._delete([1])
         serving = pool.submit(serve)
         assert served.wait(60), serving
 

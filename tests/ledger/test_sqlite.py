@@ -226,7 +226,7 @@ def test_ctrl_z_never_suspends_a_command_that_holds_the_write_lock(simulated, tm
                 if holder_of(lock) == loading.pid:
                     process.send_signal(signal.SIGTSTP)
                     eventually(lambda: process.status() in ("stopped", "zombie"))
-                    assert holder_of(lock) is None
+                    assert {holder_of(each) for each in tmp_path.glob("*.lock")} == {None}
                     process.resume()
                     tries += 1
         finally:

@@ -93,7 +93,7 @@ def force(checkpoint):
     sqlite._Connection._checkpoint = amid_traffic
     kept = hook(after_header)
     try:
-        ledger._tables.database.connection._maintain(shortest_tail=0)
+        ledger._tables.database.connection._maintain(shortest_tail=0, pause=0)
         write_elsewhere(100)
         database = sqlite3.connect("fraudgate.db")
         database.execute("PRAGMA wal_checkpoint(TRUNCATE)")

@@ -111,7 +111,5 @@ class Deletion(Part):
 
     def _delete(self, seqs: Sequence[int]) -> None:
         with self._sql.transaction():
-            self._sql.among("DELETE FROM labels WHERE payment IN (*)", seqs)
-            self._sql.among("DELETE FROM events WHERE payment IN (*)", seqs)
             self._sql.among("DELETE FROM shadow_scores WHERE payment IN (*)", seqs)
             self._sql.delete_payments(seqs)

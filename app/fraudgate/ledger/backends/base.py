@@ -92,8 +92,9 @@ class Connection(ABC):
             self.among(also, keys)
             self.insert(target, rows)
 
+    @abstractmethod
     def delete_payments(self, seqs: Sequence[int]) -> None:
-        self.among("DELETE FROM payments WHERE seq IN (*)", seqs)
+        """With their labels and events, by the end of the caller's transaction."""
 
     def rename_payment(self, seq: int, payment_id: str, reply: str | None) -> None:
         self.execute("UPDATE payments SET id = ?, reply = ? WHERE seq = ?", [payment_id, reply, seq])

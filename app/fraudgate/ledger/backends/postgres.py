@@ -160,6 +160,7 @@ class _Connection(Connection):
         self._options = options
         self._session: psycopg.Connection[Row] | None = None
         self._waiting_since: float | None = None
+        self._doomed: list[int] = []
 
     def _open(self) -> None:
         self._session = psycopg.connect(**self._options, autocommit=True, cursor_factory=psycopg.RawCursor)
@@ -245,6 +246,10 @@ class _Connection(Connection):
                 sql, arguments = f"WITH also AS ({also.replace('IN (*)', '= ANY(?)')}) {sql}", [list(keys), *arguments]
             self.execute(sql, arguments)
 
+    def delete_payments(self, seqs: Sequence[int]) -> None:
+        """It is sent with the commit, so that a client which is paused holds no row that a request may need."""
+        self._doomed += seqs
+
     def optimise(self) -> None:
         self.execute("ANALYZE payments, labels, events")
 
@@ -262,12 +267,13 @@ class _Connection(Connection):
             return
         try:
             self.execute("BEGIN")
-            self.in_transaction = True
+            self.in_transaction, self._doomed = True, []
             try:
                 yield bool(self.value(take)) or wait
             finally:
                 self.in_transaction = False
-            self._execute("COMMIT", (), may_connect=False)
+            delete = f"DELETE FROM payments WHERE seq IN ({', '.join(map(str, self._doomed))}); "
+            self._execute(f"{delete if self._doomed else ''}COMMIT", (), may_connect=False)
         except BaseException:
             self.close()  # The server rolls back a session that ends.
             raise

@@ -241,7 +241,8 @@ class _Connection(Connection):
     def delete_payments(self, seqs: Sequence[int]) -> None:
         self.execute("PRAGMA secure_delete = ON")  # FAST leaves the content of pages that become wholly free.
         self._ids.remove(seqs)
-        super().delete_payments(seqs)
+        for rows in ("labels WHERE payment", "events WHERE payment", "payments WHERE seq"):
+            self.among(f"DELETE FROM {rows} IN (*)", seqs)
 
     def rename_payment(self, seq: int, payment_id: str, reply: str | None) -> None:
         self.execute("PRAGMA secure_delete = ON")

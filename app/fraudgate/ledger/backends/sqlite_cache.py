@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from fraudgate.errors import Unavailable
+from fraudgate.ledger import suspension
 from fraudgate.ledger.backends.base import Cache, Damaged, Row
 
 _DAMAGE = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR)
@@ -62,7 +63,7 @@ class SQLiteCache(Cache):
     @contextmanager
     def locked(self, *, wait: bool) -> Iterator[bool]:
         try:
-            with os.fdopen(os.open(self.lock, os.O_CREAT | os.O_RDWR, 0o600)) as lock:
+            with suspension.deferred(), os.fdopen(os.open(self.lock, os.O_CREAT | os.O_RDWR, 0o600)) as lock:
                 try:
                     fcntl.flock(lock, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
                 except BlockingIOError:

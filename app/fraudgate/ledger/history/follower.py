@@ -137,6 +137,8 @@ class History(Part):
 
         def pruned(_: Memory) -> None:
             with self.saved.locked(wait=True):
+                self.saved.forget({})  # Workers would otherwise save again the old states that they have in memory.
+            with self.saved.locked(wait=True):
                 self.saved.prune(before)
 
         self.save(if_in_use=True)
@@ -156,12 +158,15 @@ class History(Part):
 
     def _trying(self, job: Callable[[Memory], Answer]) -> Answer:
         """Whenever the states in memory turn out to be stale, start again from the saved ones."""
-        for _ in range(_MOST_ATTEMPTS):
+        attempts = furthest = 0
+        while (attempts := attempts + 1) <= _MOST_ATTEMPTS:
             with suppress(Stale):
                 if self._memory is None:
                     self._log.restart()
                     size = partial(_size_of, self._ledger)
                     self._memory = Memory(self.saved, self._log, size, self._tables.database.close)
+                    if self._memory.now.position.rows > furthest:  # Another process is ahead, which is no failure.
+                        attempts, furthest = 0, self._memory.now.position.rows
                 return job(self._memory)
             self._memory = None
         raise Stale

@@ -7,6 +7,7 @@ payments go on. The oldest is dropped once the saved states have passed it, whoe
 import threading
 import time
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 from fraudgate import logs
@@ -84,12 +85,7 @@ class Memory:
         if self._active and (is_due or not self._active.has_room_for(states)):
             self.start_saving(is_paced=is_live)
         while not self._active and len(self._frozen) >= GENERATIONS:
-            if not self._frozen[0].end.is_within(self._last_saved):
-                self.wait()
-            if not self._frozen[0].end.is_within(self._last_saved):
-                self._save(wait=True)
-            if not self._frozen[0].end.is_within(self._last_saved):
-                raise Stale
+            self._have_saved(self._frozen[0].end)
             self._base, self._frozen, self._is_whole = self._frozen[0].end, self._frozen[1:], False
         self._active = self._active or Generation(self._size_bytes() // GENERATIONS, states)
 
@@ -116,6 +112,19 @@ class Memory:
         self._is_paced = False
         if self._saver:
             self._saver.join()
+
+    def _have_saved(self, end: Checkpoint) -> None:
+        """The remedies are tried from the quickest. Usually another process has saved, and one read shows that."""
+
+        def look() -> None:
+            self._last_saved = self._saved.checkpoint() or self._last_saved
+
+        for remedy in (look, self.wait, partial(self._save, wait=True)):
+            if end.is_within(self._last_saved):
+                return
+            remedy()
+        if not end.is_within(self._last_saved):
+            raise Stale
 
     def _freeze(self) -> None:
         if self._active:

@@ -135,7 +135,7 @@ class SavedStates(Part):
     ) -> None:
         """Move from `before` to `end`. The generations are newest first, and `rest` is called between writes."""
         keys = np.sort(np.concatenate([each.keys() for each in generations]))
-        keys = keys[np.append(True, keys[1:] != keys[:-1])]
+        keys = np.delete(keys, np.flatnonzero(keys[1:] == keys[:-1]))
         with self._noting_damage():
             for start in range(0, len(keys), _STATES_PER_WRITE):
                 states = States.among(generations, keys[start : start + _STATES_PER_WRITE])
