@@ -82,7 +82,10 @@ class Gate:
     def load(cls, path: str | Path | None = None) -> Self:
         """With the service's settings, and so with its ledger."""
         settings = Settings.load(model=Path(path) if path else None)
-        return cls.open(settings, Bundle.read(settings.model))
+        gate = cls.open(settings, Bundle.read(settings.model))
+        if gate.recorder:
+            gate.recorder.catch_up(load=True)
+        return gate
 
     def close(self) -> None:
         if self.ledger:

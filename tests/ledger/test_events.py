@@ -260,3 +260,14 @@ def test_training_on_an_export_keeps_unknown_rows_for_history_alone(simulated, l
     if column:
         assert read_all(Table(Path("export.csv")), schema).outcomes.tolist() == [1 << code for code in codes]
         np.testing.assert_allclose(again.history, whole.history[fitted], rtol=1e-5)
+
+
+def test_a_misspelt_route_or_time_does_not_go_unnoticed(serve):
+    service = serve()
+    assert (service.post("/event", json={}).status_code, service.get("/events").status_code) == (404, 405)
+    assert [service.metric("fraudgate_errors_total", error=each) for each in ("not_found", "method_not_allowed")] == [
+        1,
+        1,
+    ]
+    reply = service.post("/events", json={"transaction_id": "t", "type": "refused", "reported_at": 1_700_000_000})
+    assert (reply.status_code, reply.json()["problems"][0]["field"]) == (422, "reported_at")

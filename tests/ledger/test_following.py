@@ -230,6 +230,25 @@ def test_saved_states_that_are_damaged_or_missing_are_rebuilt(replica, paying, d
     assert saved_states(gate.ledger) == states
 
 
+@pytest.mark.parametrize("is_large", [False, True])
+@pytest.mark.parametrize("loss", ["DELETE FROM {0}", "UPDATE {0} SET key = key + 2"])
+def test_states_that_have_gone_missing_are_noticed_at_start_up(replica, paying, monkeypatch, loss, is_large):
+    monkeypatch.setattr(memory, "_STATES_CHECKED_AT_ONCE", 0 if is_large else 100)
+    first = replica()
+    first.score_batch([paying("old", -200 * DAY, "old", "old"), paying("erased", card="erased"), *map(paying, "abc")])
+    first.ledger.deletion.prune(before=START - DAY)
+    first.ledger.deletion.erase("card", "erased")
+    first.score(paying("d"))
+    (history := history_of(first)).save()
+    history.saved.take_census()
+    with history.saved.locked(wait=True):
+        history.saved.cache.execute(f"{loss} WHERE key > 0".format(history.saved.cache.table))
+    gate = replica()
+    gate.recorder.catch_up(load=True)
+    gate.close()
+    assert gate.history(paying("next"))["card_count_1h"] == 4
+
+
 @pytest.mark.parametrize("store", ["sqlite"], indirect=True)
 def test_saved_states_beside_a_restored_ledger_are_not_believed(replica, paying):
     gate = replica()

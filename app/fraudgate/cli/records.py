@@ -53,6 +53,7 @@ def backfill(
     typer.echo(
         f"Loaded {loaded.payments:,} payments and {loaded.labels:,} labels into the ledger {ledger.name}. "
         f"{loaded.known:,} were already there."
+        + (f" Recorded {loaded.events:,} events." if loaded.events else "")
         + (f" Left out {loaded.conflicts:,} whose ids are recorded with other content." if loaded.conflicts else "")
     )
 

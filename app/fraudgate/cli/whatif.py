@@ -78,7 +78,7 @@ def _comparison(scored: "Scored", now: "Costs", proposed: "Costs") -> str:
     mark = "*" if scored.estimated.any() else ""
     rows = [
         ["", "In force", "Proposed"],
-        *([name, *(f"{costs.as_variables()[name] or 0:g}" for costs in both)] for name in now.as_variables()),
+        *([name, *(_shown(costs.as_variables()[name]) for costs in both)] for name in now.as_variables()),
         ["Declines", *(f"{each.declines:,} ({each.declines / each.payments:.3%})" for each in results)],
         ["Reviews", *(f"{each.reviews:,} ({each.reviews / each.payments:.3%})" for each in results)],
         [f"Frauds caught{mark}", *(f"{each.frauds_caught:,.1f} of {each.frauds:,.1f}" for each in results)],
@@ -110,3 +110,7 @@ def _comparison(scored: "Scored", now: "Costs", proposed: "Costs") -> str:
             f"in force, and {expected[1]:,.2f} with the proposed ones.",
         ]
     return "\n".join(lines)
+
+
+def _shown(cost: float | None) -> str:
+    return "unset" if cost is None else f"{cost:g}"

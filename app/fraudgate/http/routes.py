@@ -23,7 +23,7 @@ from fraudgate.http.problems import Error
 from fraudgate.http.service import Service
 from fraudgate.inputs.labels import Submission, read_events, read_labels
 from fraudgate.inputs.schema import Schema
-from fraudgate.server.metrics import in_force
+from fraudgate.server.metrics import ERRORS, in_force
 
 _LONG_BODY = 256 * 1024
 
@@ -54,6 +54,7 @@ def create_api(service: Service, roles: Roles) -> FastAPI:
         if request.url.path == "/score":
             error = HTTPException(405, headers={"allow": "POST"})
         kind = str(error.detail).lower().replace(" ", "_")
+        service.metrics.errors.add(kind if kind in ERRORS else "invalid_request")
         return json_reply(Error(kind, "See /docs for the routes."), error.status_code, dict(error.headers or {}))
 
     @api.post(

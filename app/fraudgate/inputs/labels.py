@@ -67,6 +67,8 @@ def read_label(item: object, schema: Schema) -> NewLabel:
 
 
 def read_event(item: object, schema: Schema) -> NewEvent:
+    if isinstance(item, dict) and "reported_at" in item and "at" not in item:
+        raise refusal("reported_at", "is a label's time; an event's is called at")
     event, at = _checked(item, Event, "at", schema)
     return NewEvent(event.transaction_id, event.type, event.code, at)
 

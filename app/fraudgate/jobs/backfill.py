@@ -28,6 +28,7 @@ class Backfilled(NamedTuple):
     labels: int
     conflicts: int
     """Rows that were left out, as their ids are those of other payments."""
+    events: int
 
 
 class PastPayment(NamedTuple):
@@ -123,8 +124,8 @@ class _Loader:
             for at in np.flatnonzero(part.outcomes >> code & 1).tolist()
             if new.ids[at] not in conflicts
         ]
-        self._ledger.events.backfill([each for each, _ in events], [code for _, code in events])
-        return Backfilled(len(added), len(part) - len(added) - len(conflicts), labelled, len(conflicts))
+        happened = self._ledger.events.backfill([each for each, _ in events], [code for _, code in events])
+        return Backfilled(len(added), len(part) - len(added) - len(conflicts), labelled, len(conflicts), happened)
 
     def _needs_saying(self, payment: PastPayment, stored: StoredPayment | None, now: float) -> bool:
         """Whether a file's "legitimate" tells the ledger anything.

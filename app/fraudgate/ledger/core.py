@@ -70,10 +70,14 @@ class Ledger:
         """Make the statements of other threads fail, if they have waited that many seconds for the server."""
         self._tables.database.abandon_statements(longer_than)
 
-    def close(self) -> None:
+    def disconnect(self) -> None:
         """Close this thread's connection. It opens again when it is next needed."""
-        self.histories.close()
         self._tables.database.close()
+
+    def close(self) -> None:
+        """Wait for any saving in the background, and disconnect."""
+        self.histories.close()
+        self.disconnect()
 
     def __enter__(self) -> Self:
         return self

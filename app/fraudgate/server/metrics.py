@@ -35,8 +35,8 @@ ROUTES = (
 )
 STAGES = ("queue", "validate", "history", "features", "model", "reasons", "ledger")
 ERRORS = (
-    "unauthorized", "forbidden", "not_found", "id_conflict", "too_large", "unsupported_encoding",
-    "invalid_request", "overloaded", "unavailable", "model_failed", "internal",
+    "unauthorized", "forbidden", "not_found", "method_not_allowed", "id_conflict", "too_large",
+    "unsupported_encoding", "invalid_request", "overloaded", "unavailable", "model_failed", "internal",
 )  # fmt: skip
 SECONDS = (
     0.0001, 0.0002, 0.0003, 0.0005, 0.00075, 0.001, 0.0015, 0.002, 0.003, 0.005, 0.0075, 0.01, 0.025, 0.05,

@@ -31,5 +31,6 @@ class Setup(NamedTuple):
                 gate.ledger.histories.megabytes = self.settings.history_mb
                 gate.recorder.catch_up(load=True)
         finally:
-            gate.close()  # This thread's connection. The threads that use the gate each open their own.
+            if gate.ledger:  # The threads that use the gate each open a connection of their own.
+                gate.ledger.disconnect() if to_serve else gate.close()
         return gate

@@ -1,7 +1,10 @@
-"""The 64-bit key of each entity's or pair's state: 60 bits of hash, under the entity's position or PAIRS.
+"""The 64-bit key of each entity's or pair's state.
 
-Entities' values are keyed hashes already, so this one need only be quick. Two of 10 million cards share a key with
-a chance of 1 in 20,000.
+An entity's has its position in 3 bits, then 60 bits of hash, then a 0. Its values are keyed hashes already, so this
+hash need only be quick. Two of 10 million cards share a key with a chance of 1 in 20,000.
+
+A pair's key begins with 22 bits of its first entity's, goes on with its own hash, and ends in a 1. The two are then
+saved on the same page, which halves the pages that a payment reads and writes.
 """
 
 from collections.abc import Mapping, Sequence
@@ -13,13 +16,12 @@ from numpy.typing import NDArray
 from fraudgate.arrays import Ints
 from fraudgate.features.history.compiling import borrowing, compiled
 from fraudgate.features.history.recipe import Recipe
-from fraudgate.inputs.schema import MOST_ENTITIES
 
 Cells = Mapping[str, Sequence[str | None]]
 """Some payments' values, for each column that identifies an entity."""
 
 NO_KEY = 0
-_HASH_BITS, _PAIRS = 60, MOST_ENTITIES
+_POSITION_SHIFT, _PAIR_HASH_BITS = 61, 42
 _NEWLINE = ord("\n")
 
 
@@ -41,12 +43,14 @@ def keys_with(recipe: Recipe, cells: Cells, column: str) -> list[int]:
 
 def entities_among(keys: Ints) -> set[int]:
     """The positions of the entities that these keys belong to."""
-    return set(np.unique(keys.view(np.uint64) >> _HASH_BITS).tolist()) - {_PAIRS}
+    return set(np.unique(keys.view(np.uint64) >> _POSITION_SHIFT).tolist())
 
 
 @cache
-def _owners(recipe: Recipe) -> tuple[NDArray[np.bool_], int]:
-    return np.array([[column in owned for column in recipe.columns] for owned in recipe.owners]), len(recipe.entities)
+def _owners(recipe: Recipe) -> tuple[NDArray[np.bool_], Ints]:
+    """Which columns each owner has, and each one's first entity."""
+    firsts = np.array([*range(len(recipe.entities)), *(first for first, _ in recipe.pairs)])
+    return np.array([[column in owned for column in recipe.columns] for owned in recipe.owners]), firsts
 
 
 @borrowing
@@ -70,14 +74,14 @@ def index_for(count: int) -> Ints:
 def place_of(index: Ints, key: int) -> int:
     """The row of an open-addressed table that has `key` in its first column, or else the empty one where it belongs."""
     last = len(index) - 1  # The length is a power of two.
-    at = key & last
+    at = key >> 1 & last
     while index[at, 0] != key and index[at, 0] != NO_KEY:
         at = (at + 1) & last
     return at
 
 
 @compiled
-def _numbered(text: NDArray[np.uint8], size: int, owners: NDArray[np.bool_], entities: int) -> tuple[Ints, Ints]:
+def _numbered(text: NDArray[np.uint8], size: int, owners: NDArray[np.bool_], firsts: Ints) -> tuple[Ints, Ints]:
     hashes, cell, word, length = np.zeros(size * owners.shape[1], np.uint64), 0, np.uint64(0), 0
     for byte in text:
         if byte != _NEWLINE:
@@ -96,8 +100,12 @@ def _numbered(text: NDArray[np.uint8], size: int, owners: NDArray[np.bool_], ent
                     value = mixed(value + hashes[column * size + row])
                     is_whole = is_whole and hashes[column * size + row] != 0
             if is_whole:
-                prefix = np.uint64(owner if owner < entities else _PAIRS) << np.uint64(_HASH_BITS)
-                key = int(np.int64(prefix | max(value >> np.uint64(64 - _HASH_BITS), np.uint64(1))))
+                if firsts[owner] == owner:
+                    value = max(value >> np.uint64(4), np.uint64(1)) << np.uint64(1)
+                    key = int(np.int64(np.uint64(owner) << np.uint64(_POSITION_SHIFT) | value))
+                else:
+                    start = keys[slots[firsts[owner], row]] >> _PAIR_HASH_BITS << _PAIR_HASH_BITS
+                    key = start | int(np.int64(value >> np.uint64(64 - _PAIR_HASH_BITS))) | 1
                 at = place_of(index, key)
                 if index[at, 0] == NO_KEY:
                     index[at, 0], index[at, 1], keys[count] = key, count, key

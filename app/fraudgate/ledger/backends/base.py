@@ -186,9 +186,6 @@ class Cache(ABC):
         sql = insert_sql(f"{self.table} (key, last_time, state)", 3, len(rows), ending)
         self.execute(sql, list(chain.from_iterable(rows)))
 
-    def delete(self, keys: Sequence[int]) -> None:
-        self.execute(f"DELETE FROM {self.table} WHERE {self.among_keys}", [as_json(keys)])
-
 
 class Database(ABC):
     """Gives each thread of each process its own connection."""

@@ -16,7 +16,7 @@ from fraudgate.ledger.backends.base import Cache, Damaged, Row
 
 _DAMAGE = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR)
 """The last is what a lost table gives."""
-_PRAGMAS = ("synchronous = NORMAL", "secure_delete = ON", "cache_size = -8000", "wal_autocheckpoint = 0")
+_PRAGMAS = ("synchronous = NORMAL", "secure_delete = ON", "cache_size = -16000", "wal_autocheckpoint = 0")
 
 
 class SQLiteCache(Cache):
@@ -46,7 +46,7 @@ class SQLiteCache(Cache):
         # An error without a code is the sqlite3 module's own, about a value that it cannot convert.
         code = getattr(error, "sqlite_errorcode", sqlite3.SQLITE_CORRUPT) & 0xFF
         if isinstance(error, sqlite3.Error) and (code in _DAMAGE or not self._path.exists()):
-            return Damaged(f"{self._path.name} cannot be read ({error})")
+            return Damaged(f"{self._path.name} {f'cannot be read: {error}' if self._path.exists() else 'is missing'}.")
         return Unavailable(f"The ledger's history in {self._path} cannot be used: {error}.")
 
     def _open(self) -> sqlite3.Connection:
@@ -75,7 +75,7 @@ class SQLiteCache(Cache):
                     if writer := self._writers[thread]:
                         writer.execute("COMMIT")
                         # Only the lock's holder copies the log, so no commit can meet that (the "WAL-reset bug").
-                        _empty_log(writer)
+                        _copy_log(writer, "RESTART")
                 finally:
                     if writer := self._writers.pop(thread):
                         writer.close()
@@ -98,7 +98,7 @@ class SQLiteCache(Cache):
     def scrub(self) -> None:
         for _ in range(300):
             with self.locked(wait=True), suppress(sqlite3.OperationalError), closing(self._open()) as connection:
-                if _empty_log(connection):
+                if _copy_log(connection, "TRUNCATE"):
                     return
             time.sleep(0.2)
         raise Unavailable(f"A long read keeps deleted history in {self._path}-wal. Run this again when it has ended.")
@@ -110,7 +110,7 @@ class SQLiteCache(Cache):
                 self._reader = None
 
 
-def _empty_log(connection: sqlite3.Connection) -> bool:
+def _copy_log(connection: sqlite3.Connection, mode: str) -> bool:
     """It waits only a moment for readers, since one may be paused."""
     connection.execute("PRAGMA busy_timeout = 200")
-    return not connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]
+    return not connection.execute(f"PRAGMA wal_checkpoint({mode})").fetchone()[0]

@@ -75,7 +75,7 @@ class History(Part):
     def catch_up(self, *, load: bool = False) -> None:
         """Count what others have recorded, so that the next payment has less to wait for.
 
-        With `load`, a history that is small enough is first read whole, unless some states are in memory already.
+        With `load`, the saved states are first checked and, if they fit, read whole, unless some are in memory already.
         """
 
         def caught_up(memory: Memory) -> None:
@@ -191,7 +191,7 @@ class History(Part):
 
     def _change(self, memory: Memory, updates: Floats, cells: Cells, *, describe: bool) -> _Change:
         found, slots = keys.keys_of(self.recipe, cells)
-        epoch, position, clock, entities = memory.now
+        epoch, position, clock, entities, _ = memory.now
         if len(times := updates[:, kernel.TIME] if describe else updates[updates[:, kernel.PAID] > 0, kernel.TIME]):
             clock = clock.after(float(times.min()), len(times))
         if len(entities) < len(self.recipe.entities):

@@ -17,11 +17,12 @@ from fraudgate.ledger.history.log import Log
 from fraudgate.ledger.history.position import Stale
 from fraudgate.ledger.history.saved import Checkpoint, SavedStates
 
-GENERATIONS = 4
+GENERATIONS = 3
 ROWS_BETWEEN_SAVES = 200_000
 """A process that starts has to count the rows since the last save."""
+_STATES_CHECKED_AT_ONCE = 1_000_000
 _REST_PER_SECOND_OF_WORK = 3
-"""While payments are being decided, saving takes the processor in short turns, and a quarter of it at most."""
+"""While payments are being decided, saving takes the processor in short turns, and a quarter of it in all."""
 
 
 class _Frozen(NamedTuple):
@@ -66,9 +67,13 @@ class Memory:
         return states
 
     def load(self) -> None:
-        """Read all the saved states, if one generation can hold them."""
+        """Check that no saved state is missing, and read them all if one generation can hold them."""
         if self._active or self._frozen or self._is_whole:
             return
+        if self.now.census[0] > _STATES_CHECKED_AT_ONCE:
+            self._in_background(self._saved.take_census)
+            return
+        self._saved.take_census()
         for keys in self._saved.parts():
             states = self.states_of(keys)
             self._active = self._active or Generation(self._size_bytes() // GENERATIONS, states)
@@ -96,10 +101,13 @@ class Memory:
 
     def start_saving(self, *, is_paced: bool) -> None:
         self._freeze()
-        if not (self._saver and self._saver.is_alive()):
-            self._is_paced = is_paced
-            self._saver = threading.Thread(target=self._save_in_background, name="saver", daemon=True)
-            self._saver.start()
+        self._is_paced = is_paced and not self._is_saving  # One that is still at the last generation must hurry.
+        if not self._is_saving:
+            self._in_background(self._save_until_done)
+
+    @property
+    def _is_saving(self) -> bool:
+        return bool(self._saver and self._saver.is_alive())
 
     def save(self) -> None:
         """Save everything now, unless another process is saving."""
@@ -130,15 +138,25 @@ class Memory:
         if self._active:
             self._frozen, self._active = [*self._frozen, _Frozen(self._active, self.now)], None
 
-    def _save_in_background(self) -> None:
-        try:
+    def _in_background(self, job: Callable[[], None]) -> None:
+        def run() -> None:
+            try:
+                job()
+            except Stale:
+                self.is_stale = True
+            except Exception as error:  # Nothing is lost, and the next generation is saved with this one.
+                logs.failure("upkeep_failed", "Saved history could not be written or checked.", error)
+            finally:
+                self._disconnect()
+
+        self._saver = threading.Thread(target=run, name="saver", daemon=True)
+        self._saver.start()
+
+    def _save_until_done(self) -> None:
+        newest = None
+        while self._frozen and newest is not self._frozen[-1].end:
+            newest = self._frozen[-1].end
             self._save(wait=False)
-        except Stale:
-            self.is_stale = True
-        except Exception as error:  # Nothing is lost, and the next generation tries again.
-            logs.failure("upkeep_failed", "History could not be saved, and will be tried again.", error)
-        finally:
-            self._disconnect()
 
     def _save(self, *, wait: bool) -> None:
         base, worked = self._base, time.thread_time()

@@ -22,7 +22,7 @@ from fraudgate.features.history.generation import ABSENT, Generation, States
 from fraudgate.features.history.keys import NO_KEY, Cells, keys_with
 from fraudgate.features.history.packing import pack, with_unpacked
 from fraudgate.features.history.recipe import Recipe
-from fraudgate.ledger.backends.base import Damaged
+from fraudgate.ledger.backends.base import Damaged, as_json
 from fraudgate.ledger.history.position import Position, Stale
 from fraudgate.ledger.tables import Part, Tables
 
@@ -31,6 +31,7 @@ if TYPE_CHECKING:
 
 _STATES_PER_WRITE = 256
 _STATES_PER_READ = 2048
+_KEY_MODULUS = 1_000_003
 _CLOCK_PAYMENTS = 1000
 
 
@@ -60,6 +61,8 @@ class Checkpoint(NamedTuple):
     clock: Clock = Clock()
     entities: frozenset[int] = frozenset()
     """Those that have had a payment, by their place in the recipe."""
+    census: tuple[int, int] = (0, 0)
+    """How many states are saved, and a checksum of their keys. Without it, a lost row would pass for a new entity."""
 
     def at(self, position: Position) -> "Checkpoint":
         return Checkpoint(self.epoch, position, self.clock, self.entities)
@@ -86,9 +89,7 @@ class SavedStates(Part):
             if not (cause and epoch == self._hashes()[0]) and (found := self.checkpoint()):
                 return found
             if self._epoch is not None:
-                message = (
-                    f"Saved history is being rebuilt from the ledger, since {cause or 'it is missing or outdated'}."
-                )
+                message = f"Saved history is being rebuilt from the ledger. {cause or 'It is missing or outdated.'}"
                 logs.warning("history_discarded", message)
             self.cache.discard()
             return self._mark(Checkpoint(_new_epoch()))
@@ -112,8 +113,19 @@ class SavedStates(Part):
                     raise Stale
                 self._vouched_for = document, _decoded(document)
             if (whole := with_unpacked(states, found)) is None:
-                raise Damaged("a state does not match its checksum")
+                raise Damaged("A state does not match its checksum.")
         return whole, self._vouched_for[1]
+
+    def take_census(self) -> None:
+        """Raise Stale if states have gone missing. It reads every key, unless another process is at work on them."""
+        with self.locked(wait=False) as is_ours, self._noting_damage():
+            if is_ours and (found := self.checkpoint()) and self._census("TRUE").tolist() != list(found.census):
+                raise Damaged("Some of its states are missing.")
+
+    def _census(self, condition: str, *arguments: object) -> Ints:
+        columns = f"COUNT(*), COALESCE(SUM(key % {_KEY_MODULUS}), 0)"
+        sql = f"SELECT {columns} FROM {self.cache.table} WHERE key <> {NO_KEY} AND {condition}"
+        return np.array([int(each) for each in self.cache.execute(sql, arguments)[0]])
 
     def parts(self) -> Iterator[Ints]:
         """All the keys, a few thousand at a time, for as long as the caller goes on."""
@@ -136,31 +148,39 @@ class SavedStates(Part):
         """Move from `before` to `end`. The generations are newest first, and `rest` is called between writes."""
         keys = np.sort(np.concatenate([each.keys() for each in generations]))
         keys = np.delete(keys, np.flatnonzero(keys[1:] == keys[:-1]))
+        census = np.add(before.census, (len(keys), np.fmod(keys, _KEY_MODULUS).sum()))
         with self._noting_damage():
             for start in range(0, len(keys), _STATES_PER_WRITE):
                 states = States.among(generations, keys[start : start + _STATES_PER_WRITE])
+                census -= self._census(self.cache.among_keys, as_json(states.keys.tolist()))
                 packed, ends = pack(states)
                 starts, stops = states.spans.T
                 times = np.append(states.values, 0.0)[np.where(stops > starts, starts + kernel.LATEST, -1)]
                 records = [packed[first:last] for first, last in pairwise([0, *ends.tolist()])]
                 self.cache.write(list(zip(states.keys.tolist(), times.tolist(), records, strict=True)))
                 rest()
-            self._mark(end, before)
+            self._mark(end._replace(census=tuple(census.tolist())), before)
 
     def forget(self, cells: Mapping[str, Cells]) -> None:
         """Delete the states that each column identifies in some payments.
 
         That begins a new epoch, at which every process drops the states that it has in memory.
         """
+        keys = [key for column, its in cells.items() for key in keys_with(self._recipe, its, column)]
+        self._mark(self._delete(self.cache.among_keys, as_json(keys))[1]._replace(epoch=_new_epoch()))
+
+    def prune(self, before: float) -> None:
+        earlier, later = self._delete("last_time < ?", before)
+        self._mark(later, earlier)
+
+    def _delete(self, condition: str, argument: object) -> tuple[Checkpoint, Checkpoint]:
+        """The checkpoint as it was, and as it must become."""
         if (found := self.checkpoint()) is None:
             raise Stale
         with self._noting_damage():
-            self.cache.delete([key for column, its in cells.items() for key in keys_with(self._recipe, its, column)])
-            self._mark(found._replace(epoch=_new_epoch()))
-
-    def prune(self, before: float) -> None:
-        with self._noting_damage():
-            self.cache.execute(f"DELETE FROM {self.cache.table} WHERE last_time < ?", [before])
+            census = np.array(found.census) - self._census(condition, argument)
+            self.cache.execute(f"DELETE FROM {self.cache.table} WHERE {condition}", [argument])
+        return found, found._replace(census=tuple(census.tolist()))
 
     def _mark(self, checkpoint: Checkpoint, *earlier: Checkpoint) -> Checkpoint:
         """The ledger is told first. Until the states are committed, it has to vouch for the `earlier` ones too."""
