@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from fraudgate.ledger.core import Ledger
 
 
-ROWS_PER_LOAD = 8192
+ROWS_PER_LOAD = 4096
 """History copies a state once for all of its payments in a load, so long ones are quicker."""
 _ROWS_PER_COMMIT = 2048
 
