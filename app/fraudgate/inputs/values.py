@@ -32,6 +32,7 @@ BOOLEAN_WORDS = {
 }
 SECONDS_IN = {"d": 86_400, "h": 3600, "m": 60, "s": 1}
 
+_LONGEST_PLAIN_NUMBER = 10**LONGEST_TEXT
 _WHOLE_NUMBER = re.compile(r"(-?\d+)[.,]0+")
 ROUNDED_NUMBER = r"\d(?:[.,]\d+)?[eE]\+\d\d"
 _ROUNDED_NUMBER = re.compile(ROUNDED_NUMBER)
@@ -104,7 +105,9 @@ def key(value: object, spelling: int = SPELLING) -> str | None:
     >>> key("1234-5-67"), key("10,000"), key("1234-5-67", spelling=1), key("10,000", spelling=1)
     ('1234-5-67', '10,000', '1234567', '10')
     """
-    text = (value if type(value) is str else str(value) if type(value) is int else _as_text(value)).strip()
+    if type(value) is int and 0 <= value < _LONGEST_PLAIN_NUMBER:
+        return str(value)
+    text = (value if type(value) is str else _as_text(value)).strip()
     if len(text) > LONGEST_TEXT:
         raise ValueError(f"is longer than {LONGEST_TEXT} characters")
     if text.isalnum() and text.isascii():
