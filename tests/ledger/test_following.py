@@ -4,6 +4,7 @@ import math
 import os
 import shutil
 import sqlite3
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
@@ -182,6 +183,21 @@ def test_erase_reaches_the_states_in_every_memory_and_the_saved_ones(replica, pa
         assert gate.history(paying("next", 10, card="other"))["card_count_30d"] == 1
     assert cache.read(keys.tolist()) == []
     assert not any(state[:8] in path.read_bytes() for path in Path().glob("fraudgate.db.history-*"))
+
+
+@pytest.mark.parametrize("step", ["forget", "begin_epoch"])
+def test_an_erase_that_is_cut_short_costs_no_rebuild_and_can_be_finished(replica, paying, monkeypatch, caplog, step):
+    worker, eraser = replica(), replica()
+    worker.score_batch([paying("a"), paying("kept", card="other")])
+    with monkeypatch.context() as stopping:
+        done = getattr(SavedStates, step)
+        stopping.setattr(SavedStates, step, lambda *given: done(*given) or sys.exit())
+        with pytest.raises(SystemExit):
+            eraser.ledger.deletion.erase("card", "c")
+    assert replica().history(paying("next", card="other"))["card_count_1h"] == 1
+    assert eraser.ledger.deletion.erase("card", "c").payments == 1
+    assert (worker.history(paying("next"))["card_new_merchant"], saved_states(worker.ledger)) == (1, 3)
+    assert "rebuilt" not in caplog.text
 
 
 def zero_a_page(path):

@@ -89,10 +89,13 @@ class Deletion(Part):
             with suppress(*[Stale] * bool(attempts_left)), ExitStack() as locks:
                 for history in cells:
                     locks.enter_context(history.saved.locked(wait=True))
+                # The states go first. If this is cut short, a second run finds them again through the payments.
+                for history, by_column in cells.items():
+                    history.saved.forget(by_column)
                 with self._sql.transaction():
                     self._delete(seqs)
-                    for history, by_column in cells.items():
-                        history.saved.forget(by_column)
+                    for history in cells:
+                        history.saved.begin_epoch()
                 return
 
     def _needed_from(self) -> float:

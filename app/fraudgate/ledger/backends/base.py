@@ -171,6 +171,9 @@ class Cache(ABC):
     def discard(self) -> None:
         """Put an empty table in the place of whatever is there."""
 
+    def commit(self) -> None:  # noqa: B027 - One that is in the ledger's own database commits with it.
+        """Make the changes so far durable, and keep the lock."""
+
     def scrub(self) -> None:  # noqa: B027 - One that is in the ledger's own database is scrubbed with it.
         """Drop the copies of deleted rows."""
 

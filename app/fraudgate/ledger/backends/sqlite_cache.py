@@ -72,16 +72,24 @@ class SQLiteCache(Cache):
                 self._writers[thread := threading.get_ident()] = None
                 try:
                     yield True
-                    if writer := self._writers[thread]:
-                        writer.execute("COMMIT")
-                        # Only the lock's holder copies the log, so no commit can meet that (the "WAL-reset bug").
-                        _copy_log(writer, "RESTART")
+                    self.commit()
                 finally:
                     if writer := self._writers.pop(thread):
                         writer.close()
                     fcntl.flock(lock, fcntl.LOCK_UN)  # A child that was forked meanwhile has this file open too.
         except (sqlite3.Error, OSError) as error:
             raise self._failure(error) from None
+
+    def commit(self) -> None:
+        if writer := self._writers[thread := threading.get_ident()]:
+            self._writers[thread] = None
+            try:
+                with closing(writer):
+                    writer.execute("COMMIT")
+                    # Only the lock's holder copies the log, so no commit can meet that (the "WAL-reset bug").
+                    _copy_log(writer, "RESTART")
+            except sqlite3.Error as error:
+                raise self._failure(error) from None
 
     def discard(self) -> None:
         self.close()

@@ -137,7 +137,7 @@ class History(Part):
 
         def pruned(_: Memory) -> None:
             with self.saved.locked(wait=True):
-                self.saved.forget({})  # Workers would otherwise save again the old states that they have in memory.
+                self.saved.begin_epoch()  # Workers would otherwise save again the old states that they have in memory.
             with self.saved.locked(wait=True):
                 self.saved.prune(before)
 
@@ -191,14 +191,14 @@ class History(Part):
 
     def _change(self, memory: Memory, updates: Floats, cells: Cells, *, describe: bool) -> _Change:
         found, slots = keys.keys_of(self.recipe, cells)
-        epoch, position, clock, entities, _ = memory.now
+        position, clock, entities, _ = memory.now
         if len(times := updates[:, kernel.TIME] if describe else updates[updates[:, kernel.PAID] > 0, kernel.TIME]):
             clock = clock.after(float(times.min()), len(times))
         if len(entities) < len(self.recipe.entities):
             entities |= keys.entities_among(found)
         states = memory.states_of(found)
         features, states = counting.advance(self.recipe, updates, slots, states, clock.passed, describe=describe)
-        return _Change(features, states, Checkpoint(epoch, position, clock, entities))
+        return _Change(features, states, Checkpoint(position, clock, entities))
 
 
 def _size_of(ledger: "Ledger") -> int:

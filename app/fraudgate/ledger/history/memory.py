@@ -39,7 +39,7 @@ class Memory:
         self._saved, self._log, self._size_bytes, self._disconnect = saved, log, size_bytes, disconnect
         self.now = self._base = self._last_saved = saved.open()
         """States that have not changed between `_base` and `now` may be absent."""
-        self.source = log.survey()[0]._replace(epoch=self.now.epoch)
+        self.source = log.survey()[0]
         self.is_stale = False
         self._active: Generation | None = None
         self._frozen: list[_Frozen] = []

@@ -56,7 +56,6 @@ class Clock(NamedTuple):
 class Checkpoint(NamedTuple):
     """What some states have counted."""
 
-    epoch: int
     position: Position = Position()
     clock: Clock = Clock()
     entities: frozenset[int] = frozenset()
@@ -65,10 +64,10 @@ class Checkpoint(NamedTuple):
     """How many states are saved, and a checksum of their keys. Without it, a lost row would pass for a new entity."""
 
     def at(self, position: Position) -> "Checkpoint":
-        return Checkpoint(self.epoch, position, self.clock, self.entities)
+        return Checkpoint(position, self.clock, self.entities)
 
     def is_within(self, other: "Checkpoint") -> bool:
-        return self.epoch == other.epoch and self.position.is_within(other.position)
+        return self.position.is_within(other.position)
 
 
 class SavedStates(Part):
@@ -92,7 +91,8 @@ class SavedStates(Part):
                 message = f"Saved history is being rebuilt from the ledger. {cause or 'It is missing or outdated.'}"
                 logs.warning("history_discarded", message)
             self.cache.discard()
-            return self._mark(Checkpoint(_new_epoch()))
+            self._mark(Checkpoint(), epoch=_new_epoch())
+            return Checkpoint()
 
     def checkpoint(self) -> Checkpoint | None:
         with self._noting_damage():
@@ -162,39 +162,35 @@ class SavedStates(Part):
             self._mark(end._replace(census=tuple(census.tolist())), before)
 
     def forget(self, cells: Mapping[str, Cells]) -> None:
-        """Delete the states that each column identifies in some payments.
-
-        That begins a new epoch, at which every process drops the states that it has in memory.
-        """
+        """Delete the states that each column identifies in some payments. Call `begin_epoch` before unlocking."""
         keys = [key for column, its in cells.items() for key in keys_with(self._recipe, its, column)]
-        self._mark(self._delete(self.cache.among_keys, as_json(keys))[1]._replace(epoch=_new_epoch()))
+        self._delete(self.cache.among_keys, as_json(keys))
+        self.cache.commit()
+
+    def begin_epoch(self) -> None:
+        """Make every process drop the states that it has in memory. Only the ledger is written."""
+        sql = "UPDATE recipes SET epoch = ?, checkpoints = ? WHERE fingerprint = ?"
+        self._sql.execute(sql, [_new_epoch(), " ".join(self._hashes()[1][:1]), self._recipe.fingerprint])
 
     def prune(self, before: float) -> None:
-        earlier, later = self._delete("last_time < ?", before)
-        self._mark(later, earlier)
+        self._delete("last_time < ?", before)
 
-    def _delete(self, condition: str, argument: object) -> tuple[Checkpoint, Checkpoint]:
-        """The checkpoint as it was, and as it must become."""
+    def _delete(self, condition: str, argument: object) -> None:
         if (found := self.checkpoint()) is None:
             raise Stale
         with self._noting_damage():
             census = np.array(found.census) - self._census(condition, argument)
             self.cache.execute(f"DELETE FROM {self.cache.table} WHERE {condition}", [argument])
-        return found, found._replace(census=tuple(census.tolist()))
+            self._mark(found._replace(census=tuple(census.tolist())), found)
 
-    def _mark(self, checkpoint: Checkpoint, *earlier: Checkpoint) -> Checkpoint:
+    def _mark(self, checkpoint: Checkpoint, *earlier: Checkpoint, epoch: int | None = None) -> None:
         """The ledger is told first. Until the states are committed, it has to vouch for the `earlier` ones too."""
-        documents = [_encoded(each) for each in (checkpoint, *earlier)]
+        documents, recipe = [_encoded(each) for each in (checkpoint, *earlier)], self._recipe
         self.cache.write([(NO_KEY, inf, documents[0])])
-        row = (
-            self._recipe.fingerprint,
-            self._recipe.model_dump_json(),
-            checkpoint.epoch,
-            " ".join(map(_hash, documents)),
-        )
-        ending = "ON CONFLICT (fingerprint) DO UPDATE SET epoch = excluded.epoch, checkpoints = excluded.checkpoints"
-        self._sql.insert("recipes (fingerprint, document, epoch, checkpoints)", [row], ending)
-        return checkpoint
+        row = (recipe.fingerprint, recipe.model_dump_json(), epoch or 0, " ".join(map(_hash, documents)))
+        changes = "checkpoints = excluded.checkpoints" + (", epoch = excluded.epoch" if epoch else "")
+        target = "recipes (fingerprint, document, epoch, checkpoints)"
+        self._sql.insert(target, [row], f"ON CONFLICT (fingerprint) DO UPDATE SET {changes}")
 
     def _hashes(self) -> tuple[int | None, list[str]]:
         sql = "SELECT epoch, checkpoints FROM recipes WHERE fingerprint = ?"
@@ -212,7 +208,7 @@ class SavedStates(Part):
 
 
 def _new_epoch() -> int:
-    return secrets.randbits(62)
+    return 1 + secrets.randbits(62)
 
 
 def _encoded(checkpoint: Checkpoint) -> bytes:
