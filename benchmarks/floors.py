@@ -20,6 +20,9 @@ async def empty_reply(scope, receive, send):
     await send({"type": "http.response.body", "body": b"{}"})
 
 
+empty_reply.shortcut = lambda target, headers: None  # The protocol asks, and this floor goes by ASGI.
+
+
 class BareModel:
     """ONNX Runtime on one of a bundle's graphs. With `threads=0` it takes every core, as it does by default."""
 

@@ -173,7 +173,7 @@ class Protocol(HttpToolsProtocol):
         self.awaited = _BODY
         is_next = (self.cycle is None or self.cycle.response_complete) and not self.flow.write_paused
         if is_next and parser.get_method() == b"POST" and not self.expect_100_continue:
-            self._shortcut = self.config.app.shortcut(self.url, self.headers)  # type: ignore[union-attr]
+            self._shortcut = self.config.loaded_app.shortcut(self.url, self.headers)
         if self._shortcut:
             self.cycle = self._running = direct = self._direct
             may_stay = parser.should_keep_alive() and parser.get_http_version() != "1.0"
