@@ -92,7 +92,7 @@ class Payments:
 
 
 def _all_iso(times: Floats) -> list[str]:
-    """NumPy writes whole seconds just as `iso` does, and five times as fast."""
+    """NumPy writes whole seconds just as `iso` does, and a whole column in one call."""
     if (times % 1).any():
         return list(map(iso, times.tolist()))
     texts: list[str] = np.datetime_as_string(times.astype(np.int64).astype("datetime64[s]"), timezone="UTC").tolist()

@@ -169,7 +169,7 @@ def instant(value: object, *, zone: tzinfo | None, time_format: str | None = Non
         if moment.tzinfo is None:
             if zone is None:
                 raise ValueError('has no UTC offset; add one, or set a timezone such as "UTC" in the schema')
-            moment = datetime.combine(moment, moment.time(), zone)  # It is three times as fast as `replace`.
+            moment = datetime.combine(moment, moment.time(), zone)  # It is quicker than `replace`.
         seconds = moment.timestamp()
     if not 0 <= seconds <= LAST_EPOCH_SECOND:
         raise ValueError("is out of range; check its year, and that a number is in epoch seconds")

@@ -42,7 +42,7 @@ class Events(Part):
         events = [event for request in accepted for event in request.events]
         statuses = iter(self._record(events, _LIVE_ROWS_PER_APPEND, payments))
         return [
-            refusal or _summary(request.events, list(islice(statuses, len(request.events))))
+            refusal or Summary.of(request.events, list(islice(statuses, len(request.events))))
             for request, refusal in zip(requests, refusals, strict=True)
         ]
 
@@ -106,9 +106,3 @@ class Events(Part):
                 statuses.append("recorded")
                 rows[payment, kind] = (payment, kind, code and hide_cards(code), at, now)
         return statuses, [rows[key] for key in sorted(rows)]
-
-
-def _summary(events: Sequence[NewEvent], statuses: list[Status]) -> Summary:
-    """An event is unmatched here only if its payment was deleted while it was being recorded."""
-    unmatched = [event.transaction_id for event, its in zip(events, statuses, strict=True) if its == "unmatched"]
-    return Summary(statuses.count("recorded"), statuses.count("repeated"), unmatched)

@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple
 
 from fraudgate.errors import DataError, Refusal
 from fraudgate.inputs import possible_times
-from fraudgate.inputs.labels import NewLabel, Submission
+from fraudgate.inputs.labels import NewEvent, NewLabel, Submission
 from fraudgate.ledger.backends.base import repeating
 from fraudgate.ledger.submissions import impossible_times, refusal_of
 from fraudgate.ledger.tables import PAUSE_BETWEEN_WRITES, Part
@@ -29,12 +29,12 @@ Status = Literal["recorded", "repeated", "unmatched"]
 class Summary(NamedTuple):
     recorded: int
     repeated: int
-    """Labels that the ledger already had."""
+    """Labels or events that the ledger already had."""
     unmatched: list[str]
 
     @classmethod
-    def of(cls, labels: Sequence[NewLabel], statuses: list[Status]) -> "Summary":
-        unmatched = [label.transaction_id for label, its in zip(labels, statuses, strict=True) if its == "unmatched"]
+    def of(cls, sent: Sequence[NewLabel | NewEvent], statuses: list[Status]) -> "Summary":
+        unmatched = [each.transaction_id for each, its in zip(sent, statuses, strict=True) if its == "unmatched"]
         return cls(statuses.count("recorded"), statuses.count("repeated"), unmatched)
 
 

@@ -44,7 +44,7 @@ def replay(recipe: Recipe, updates: Updates, width: int, wanted: Ints | None = N
     wanted = np.arange(size) if wanted is None else wanted
     rows = np.full(size, -1)
     rows[wanted] = np.arange(len(wanted))
-    slots = np.stack([_file_slots([updates.texts[column] for column in columns]) for columns in recipe.owners])
+    slots = _all_slots(recipe, updates)
     by_time = np.argsort(updates.table[:, kernel.TIME], kind="stable")
     out = np.full((len(wanted), width), np.nan, np.float32)
     if size:
@@ -55,8 +55,7 @@ def replay(recipe: Recipe, updates: Updates, width: int, wanted: Ints | None = N
 def without_history(recipe: Recipe, updates: Updates) -> Matrix:
     """Features of payments that are each the first of their entities."""
     order, out = np.arange(len(updates.table)), _blank(recipe, len(updates.table))
-    slots = np.stack([_file_slots([updates.texts[column] for column in columns]) for columns in recipe.owners])
-    slots = np.where(slots < 0, -1, order)
+    slots = np.where(_all_slots(recipe, updates) < 0, -1, order)
     kernel.run(updates.table, order, slots, _NO_STATES, _NO_SPANS, order, out, *_layout(recipe), np.inf)
     return out
 
@@ -73,6 +72,10 @@ def advance(
 
 def _blank(recipe: Recipe, height: int) -> Matrix:
     return np.full((height, len(recipe.features)), np.nan, np.float32)
+
+
+def _all_slots(recipe: Recipe, updates: Updates) -> Ints:
+    return np.stack([_file_slots([updates.texts[column] for column in columns]) for columns in recipe.owners])
 
 
 def _file_slots(columns: list[Texts]) -> Ints:

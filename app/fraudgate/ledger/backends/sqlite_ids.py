@@ -114,11 +114,10 @@ class IdIndex:
             if through == self._through:
                 return list({*indexed, *self._tail.find(hashes)})
         hashes = _hashes(ids)
-        while (found := self._read(hashes)) is None:
+        while (read := self._read(hashes)) is None:
             self._catch_up()
-        indexed = found
-        self._asked = (list(ids), hashes, self._through, indexed)
-        return list({*indexed, *self._tail.find(hashes)})
+        self._asked = (list(ids), hashes, self._through, read)
+        return list({*read, *self._tail.find(hashes)})
 
     def _read(self, hashes: list[int]) -> list[int] | None:
         """Read more of the tail. If that was the rest, return what the index had for `hashes` at the same moment."""

@@ -179,11 +179,11 @@ class History(Part):
                 raise Stale
             if news.updates is not None:
                 change = self._change(memory, news.updates, news.cells, describe=False)
-                memory.make_room(change.states, is_live=not news.backlog)
+                memory.make_room(change.states, is_live=not news.has_more)
                 memory.put(change.states, change.then.at(news.position))
             elif news.position != memory.now.position:
                 memory.now = memory.now.at(news.position)
-            if not news.backlog:
+            if not news.has_more:
                 return news.known
 
     def _updates(self, payments: Payments) -> tuple[Floats, Cells]:

@@ -51,8 +51,8 @@ class Source(NamedTuple):
 class News(NamedTuple):
     source: Source
     position: Position
-    backlog: int
-    """About how many rows lie beyond `position`."""
+    has_more: bool
+    """Whether rows lie beyond `position`, to be read next."""
     updates: Floats | None
     cells: Cells
     known: set[str]
@@ -91,7 +91,7 @@ class Log(Part):
         self._newest = newest = (int(head[_PAID]), int(head[_PAID + 1]), int(head[_PAID + 2]))
         source = Source(head[1], head[_TIME])
         if not (has_gaps or rows) and newest == (position.payments.last, position.labels.last, position.events.last):
-            return News(source, position, 0, None, {}, known)
+            return News(source, position, False, None, {}, known)
         is_behind = is_behind or newest[0] > position.payments.last + ROWS_PER_READ
         rows = [row for row in rows if row[0] == 0] if is_behind else rows
         seqs = {table: [row[1] for row in its] for table, its in groupby(rows, itemgetter(0))}
@@ -100,9 +100,8 @@ class Log(Part):
             if cursor.gaps or newest[table] > cursor.last:
                 last = min(newest[table], cursor.last + ROWS_PER_READ)
                 cursors[table] = cursor.after(seqs.get(table, ()), last, self._final[table])
-        backlog = sum(max(last - cursor.last, 0) for last, cursor in zip(newest, cursors, strict=True))
-        has_ended = not (backlog or is_behind)
-        return News(source, Position(*cursors), 0 if has_ended else backlog + 1, *self._updates(rows), known)
+        has_more = is_behind or any(last > cursor.last for last, cursor in zip(newest, cursors, strict=True))
+        return News(source, Position(*cursors), has_more, *self._updates(rows), known)
 
     def _updates(self, rows: list[Row]) -> tuple[Floats | None, Cells]:
         rows = [row for row in rows if row[_TIME] is not None and (row[_PAID] or row[_FRAUDS] or row[_EVENTS])]
