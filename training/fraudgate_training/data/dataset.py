@@ -15,7 +15,7 @@ from fraudgate.inputs import values
 from fraudgate.inputs.files.records import LABEL_SOURCE, Records, read_all
 from fraudgate.inputs.files.table import Table
 from fraudgate.inputs.payments import Payments
-from fraudgate.inputs.schema import Field, Schema, SchemaFile
+from fraudgate.inputs.schema import Schema, SchemaFile
 from fraudgate.jobs.scoring import history_of
 from fraudgate_training.data import columns
 from fraudgate_training.data.leaks import refuse_leaks
@@ -85,7 +85,7 @@ def load(
         schema_file = schema_file.model_copy(update={"label": label})
     schema = columns.resolve(table, schema_file)
     records = read_all(table, schema)
-    schema = schema.model_copy(update={"fields": tuple(_as_found(field, schema, records) for field in schema.fields)})
+    schema = columns.as_found(schema, records)
     _refuse_name_clashes(schema)
     rows, notes = rows_to_fit(records, table, schema, since)
     labels = drawn_labels(records.labels[rows], seed)
@@ -114,18 +114,6 @@ def require_both_classes(labels: Floats, place: str) -> None:
             f"{place} marks {frauds:,} frauds and {len(labels) - frauds:,} legitimate payments. Training needs "
             f"at least {FEWEST_OF_A_CLASS} of each, and does well from a few hundred frauds. Use a longer period."
         )
-
-
-def _as_found(field: Field, schema: Schema, records: Records) -> Field:
-    if field.name in schema.numeric:
-        numbers = records.payments.numbers[:, schema.numeric.index(field.name)]
-        missing, signed = np.isnan(numbers).any(), field.name != schema.amount or (numbers < 0).any()
-    elif field.name in schema.textual:
-        missing, signed = records.payments.texts[field.name].missing().any(), True
-    else:
-        return field
-    required = not missing and values.folded(field.name) not in map(values.folded, schema.optional)
-    return Field(name=field.name, kind=field.kind, required=required, signed=bool(signed))
 
 
 def _refuse_name_clashes(schema: Schema) -> None:

@@ -10,7 +10,7 @@ from fraudgate.errors import DataError
 from fraudgate.inputs import values
 from fraudgate.inputs.files.records import EXPORT_COLUMNS, LABEL_SOURCE
 from fraudgate.inputs.files.table import EVEN_ROWS, Table
-from fraudgate_training.data.columns import Profile, profiles
+from fraudgate_training.data.profiles import Profile, profiles
 
 _LABEL = {"fraud", "isfraud", "fraudulent", "class", "label", "chargeback", "target"}
 _OUTCOME = {"pattern", "scenario", "outcome", "dispute", "disputed", "refunded", "reason", "decision", "status"}
