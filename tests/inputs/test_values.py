@@ -41,9 +41,9 @@ def test_a_time_without_an_offset_needs_a_zone():
 
 
 @pytest.mark.parametrize(
-    "value", [MOMENT * 1000, "1969-12-31T00:00Z", "0001-01-01T00:00", "45720.71", "20250304", "", True]
+    "value", [MOMENT * 1_000_000, "1969-12-31T00:00Z", "0001-01-01T00:00", "45720.71", "20250304", "", True]
 )
-def test_milliseconds_spreadsheet_serials_and_nonsense_are_not_times(value):
+def test_microseconds_spreadsheet_serials_and_nonsense_are_not_times(value):
     with pytest.raises(ValueError):
         values.instant(value, zone=UTC)
 
@@ -53,3 +53,32 @@ def test_a_19_digit_card_number_stays_exact_or_is_refused():
     for rounded in (4.000000000000000001e18, "4.00E+18"):
         with pytest.raises(ValueError):
             values.key(rounded)
+
+
+@pytest.mark.parametrize(
+    "spellings",
+    [
+        ["ann.lee@example.com", "Ann.Lee@Example.COM", " ANN.LEE@EXAMPLE.COM"],
+        ["zoë@example.com", "ZOË@example.com"],
+        ["2001:db8::1", "2001:0DB8:0000:0000:0000:0000:0000:0001", "[2001:db8:0::1]"],
+        ["fe80::a", "FE80:0:0:0:0:0:0:A"],
+        ["192.0.2.1", "::ffff:192.0.2.1", "::FFFF:C000:0201", "0:0:0:0:0:ffff:c000:201"],
+        ["934174******6119", "934174XXXXXX6119", "934174xxxxxx6119", "9341 74** **** 6119", "9341-74##-####-6119"],
+        ["************6119", "XXXX-XXXX-XXXX-6119", "•••• •••• •••• 6119", "xxxxxxxxxxxx6119"],
+    ],
+)
+def test_an_address_or_a_masked_card_has_one_spelling_except_for_older_bundles(spellings):
+    assert {values.key(each) for each in spellings} == {spellings[0]}
+    assert [values.key(each, spelling=1) for each in spellings] == [each.strip() for each in spellings]
+
+
+@pytest.mark.parametrize(
+    "text", ["cus_AbC", "fpXXy", "12XX34", "@Ann", "A@B", "12:30:45", "AA:BB:CC:DD:EE:FF", "a::\0"]
+)
+def test_other_values_keep_their_letter_case(text):
+    assert values.key(text) == text
+
+
+def test_the_usual_words_for_labels():
+    assert all(map(values.boolean, ["Fraud", "fraudulent", "CHARGEBACK"]))
+    assert not any(map(values.boolean, ["legit", "Legitimate", "genuine", "not fraud", "Non-Fraud", "no_chargeback"]))

@@ -9,6 +9,7 @@ from datetime import datetime, timedelta, tzinfo
 from functools import lru_cache
 from typing import Final
 
+from fraudgate.inputs import identities, instants
 from fraudgate.inputs.card_numbers import is_card_number
 
 LARGEST_NUMBER = 3.4e38
@@ -23,12 +24,14 @@ NO_TEXT = ("", "NULL", "null", "\\N", "#N/A")
 """How exports write a missing value."""
 SPELLING: Final = 2
 """The version of the rules by which `key` normalises values. A bundle keeps the version it was trained with."""
-LAST_EPOCH_SECOND = 99_999_999_999
-"""In the year 5138. Anything later is milliseconds, or a mistake."""
 
+_FRAUD_WORDS = ("fraud", "fraudulent", "chargeback")
 BOOLEAN_WORDS = {
     **dict.fromkeys(["true", "t", "yes", "y", "1", "1.0"], True),
     **dict.fromkeys(["false", "f", "no", "n", "0", "0.0"], False),
+    **dict.fromkeys(_FRAUD_WORDS, True),
+    **dict.fromkeys(["legit", "legitimate", "genuine", "valid", "good", "normal", "benign"], False),
+    **{no + gap + word: False for no in ("no", "non", "not") for gap in ("", " ", "_", "-") for word in _FRAUD_WORDS},
 }
 SECONDS_IN = {"d": 86_400, "h": 3600, "m": 60, "s": 1}
 
@@ -44,13 +47,8 @@ _AS_ON_A_CARD = re.compile(r"\d{4}(?:[ -]\d{4}){2,3}(?:[ -]\d{1,3})?|\d{4}[ -]\d
 _WHOLE_THOUSANDS = re.compile(r"-?[1-9]\d{0,2}[.,]000")
 _HASHED = re.compile(HASH + "[0-9a-f]{32}")
 _CONTROL = re.compile(r"[\x00-\x1f\x7f]")
-_EPOCH = re.compile(r"\d+(?:\.\d+)?")
-_NUMBER_OR_DATE = re.compile(r"(?:199|20\d)\d(?:0[1-9]|1[0-2])[0-3]\d|4\d{4}\.\d*[1-9]\d*")
-"""Such as 20250304, or a spreadsheet's 45720.71 days."""
-_YEAR_FIRST = re.compile(r"(\d{4})[-/.](\d\d?)[-/.](\d\d?)")
-_NAMED_MONTH = re.compile(r"(\d\d?)[ -]([A-Za-z]{3,9})\.?[ -](\d{4})|([A-Za-z]{3,9})\.? (\d\d?),? (\d{4})")
-_CLOCK = re.compile(r"(\d\d?)(:\d\d[\d:.,]*)\s*([AaPp][Mm])?\s*(.*)")
-_MONTHS = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"]
+_NEEDS_NO_CHANGE = re.compile(r"[A-WYZa-wyz][!-9;-?A-~]*|\d{1,3}\.\d{1,3}\.\d{1,3}\.\d{1,3}", re.ASCII)
+"""Such as cus_123, or an IPv4 address. What starts with an X may be a masked card."""
 
 
 def _as_text(value: object) -> str:
@@ -98,7 +96,7 @@ def is_hash(value: object) -> bool:
 
 
 def key(value: object, spelling: int = SPELLING) -> str | None:
-    """An entity's value. Leading zeros, letter case and punctuation count, except within a card number.
+    """An entity's value. Leading zeros, letter case and punctuation count, except in a card number or an address.
 
     >>> {key(123), key(123.0), key("123"), key(" 123.0 ")}, key("01234"), key("4111 1111 1111 1111")
     ({'123'}, '01234', '4111111111111111')
@@ -110,8 +108,15 @@ def key(value: object, spelling: int = SPELLING) -> str | None:
     text = (value if type(value) is str else _as_text(value)).strip()
     if len(text) > LONGEST_TEXT:
         raise ValueError(f"is longer than {LONGEST_TEXT} characters")
-    if text.isalnum() and text.isascii():
-        return text
+    if text.isascii():
+        if text.isalnum():
+            is_plain = spelling == 1 or not ("XX" in text or "xx" in text)
+            return text if is_plain else identities.masked_card(text) or text
+        if "@" in text:
+            if spelling > 1 and text.isprintable() and (address := identities.email(text)):
+                return address
+        elif _NEEDS_NO_CHANGE.fullmatch(text):
+            return text
     if (whole := _WHOLE_NUMBER.fullmatch(text)) and (spelling == 1 or not _WHOLE_THOUSANDS.fullmatch(text)):
         return whole[1]
     if _ROUNDED_NUMBER.fullmatch(text):
@@ -121,7 +126,9 @@ def key(value: object, spelling: int = SPELLING) -> str | None:
         digits = re.sub(r"\D", "", text)
         if spelling == 1 or _AS_ON_A_CARD.fullmatch(tidy) or is_card_number(digits):
             return digits
-    return tidy or None
+    if spelling == 1 or not tidy:
+        return tidy or None
+    return (":" in tidy and identities.ipv6(tidy)) or identities.email(tidy) or identities.masked_card(tidy) or tidy
 
 
 def category(value: object, spelling: int = SPELLING) -> str | None:
@@ -138,7 +145,7 @@ def folded(name: str) -> str:
 def boolean(value: object) -> bool:
     word = str(value).strip().lower() if isinstance(value, str | int | float) else ""
     if word not in BOOLEAN_WORDS:
-        raise ValueError("must be true or false (or yes, no, 1 or 0)")
+        raise ValueError("must be true or false (or yes, no, 1, 0, fraud or legit)")
     return BOOLEAN_WORDS[word]
 
 
@@ -156,61 +163,7 @@ def instant(value: object, *, zone: tzinfo | None, time_format: str | None = Non
     >>> instant("2025-11-02T01:30-05:00", zone=None) - instant("2 Nov 2025 1:30 AM -04:00", zone=None)
     3600.0
     """
-    text = (value if type(value) is str else _as_text(value)).strip()
-    moment = _by_format(text, time_format) if time_format else None
-    if moment is None and ":" not in text and _EPOCH.fullmatch(text):
-        if time_format != "%s" and _NUMBER_OR_DATE.fullmatch(text):
-            raise ValueError(
-                'could be epoch seconds or a date; save it as ISO 8601, or set time_format to "%s" or "%Y%m%d"'
-            )
-        seconds = float(text)
-    else:
-        moment = moment or _by_spelling(text)
-        if moment.tzinfo is None:
-            if zone is None:
-                raise ValueError('has no UTC offset; add one, or set a timezone such as "UTC" in the schema')
-            moment = datetime.combine(moment, moment.time(), zone)  # It is quicker than `replace`.
-        seconds = moment.timestamp()
-    if not 0 <= seconds <= LAST_EPOCH_SECOND:
-        raise ValueError("is out of range; check its year, and that a number is in epoch seconds")
-    return seconds
-
-
-def _by_format(text: str, time_format: str) -> datetime | None:
-    try:
-        return datetime.strptime(text, time_format)  # noqa: DTZ007 - the caller adds the zone
-    except ValueError:
-        return None
-    except re.error:
-        raise ValueError(
-            "cannot be read, as the time_format repeats a code; %m is the month and %M the minute"
-        ) from None
-
-
-def _by_spelling(text: str) -> datetime:
-    """ISO 8601, or a spelling that leaves no doubt about which number is the day."""
-    try:
-        return datetime.fromisoformat(text)
-    except ValueError:
-        pass
-    try:
-        if date := _YEAR_FIRST.match(text):
-            year, month, day = map(int, date.groups())
-        elif date := _NAMED_MONTH.match(text):
-            year, day = int(date[3] or date[6]), int(date[1] or date[5])
-            month = _MONTHS.index((date[2] or date[4])[:3].lower()) + 1
-        else:
-            raise ValueError
-        rest = text[date.end() :].lstrip(" ,Tt")
-        if clock := _CLOCK.fullmatch(rest):
-            hour = int(clock[1]) % 12 + 12 * (clock[3].lower() == "pm") if clock[3] else int(clock[1])
-            rest = f"{hour:02}{clock[2]}{clock[4].upper().replace('UTC', 'Z')}"
-        return datetime.fromisoformat(f"{year:04}-{month:02}-{day:02}T{rest or '00:00'}")
-    except ValueError:
-        raise ValueError(
-            "is not an ISO 8601 time or epoch seconds; another spelling needs a time_format "
-            'in the schema, such as "%d/%m/%Y %H:%M:%S", to say which number is the day'
-        ) from None
+    return instants.epoch_seconds((value if type(value) is str else _as_text(value)).strip(), zone, time_format or None)
 
 
 @lru_cache(maxsize=4096)

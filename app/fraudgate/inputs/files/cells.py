@@ -9,6 +9,9 @@ import polars as pl
 from fraudgate.arrays import Flags, Floats, Ints
 from fraudgate.errors import DataError
 from fraudgate.inputs import values
+from fraudgate.inputs.files import time_columns
+from fraudgate.inputs.files.amounts import AMBIGUOUS, currency_signs, without_currency
+from fraudgate.inputs.files.amounts import spelt_as as spelt_as
 from fraudgate.inputs.files.table import ROW, Table
 from fraudgate.inputs.files.writer import unguarded
 from fraudgate.inputs.payments import Texts
@@ -17,16 +20,6 @@ Cell = TypeVar("Cell")
 
 _NO_NUMBER = ["", "null", "\\n", "#n/a", "n/a", "na", "nan", "none"]
 """As text, NA is Namibia; as a number, it can only be missing."""
-
-_SERIAL_DAYS = (36_526, 54_789)
-"""The years 2000 to 2049, as spreadsheets number their days."""
-
-_AMBIGUOUS = r"^[+-]?[1-9]\d{0,2}[.,]\d{3}$"
-_GROUPING = {".": "[,' \u00a0\u202f\u2019]", ",": "[.' \u00a0\u202f\u2019]"}
-_SPELLING = {
-    mark: rf"^[+-]?([1-9]\d{{0,2}}({group}\d{{2,3}})*{group}\d{{3}}|\d*)([{mark}]\d*)?([eE][+-]?\d+)?$"
-    for mark, group in _GROUPING.items()
-}
 
 
 def as_text(column: pl.Series) -> pl.Series:
@@ -47,17 +40,15 @@ def without_missing(text: pl.Series) -> pl.Series:
     return text.set(text.str.to_lowercase().is_in(_NO_NUMBER), None)
 
 
-def spelt_as(text: pl.Series, mark: str) -> pl.Series:
-    """The numbers that `text` holds if `mark` is the decimal mark; null where it holds none."""
-    text = text.str.replace("\u2212", "-", literal=True)
-    plain = text.str.replace_all(_GROUPING[mark], "").str.replace(mark, ".", literal=True)
-    return plain.cast(pl.Float64, strict=False).set(~text.str.contains(_SPELLING[mark]), None)
-
-
 class Cells:
     """Casts the chunks of one table, and remembers how its columns spell numbers."""
 
-    def __init__(self, table: Table, *, decimal: str | None = None, time_format: str | None = None) -> None:
+    def __init__(
+        self, table: Table, *, decimal: str | None = None, time_format: str | None = None, converted: str | None = None
+    ) -> None:
+        """`converted` names an amount whose currency is in another column, so that its signs may differ."""
+        self._converted = converted
+        self._currency_signs: dict[str, str] = {}
         self._table = table
         self._decimal = decimal
         self._time_format = time_format
@@ -71,8 +62,9 @@ class Cells:
         raise DataError(f'{self._table.path}, row {chunk[ROW][at]:,}: "{name}"{shown} {why}.')
 
     def numbers(self, chunk: pl.DataFrame, names: Sequence[str]) -> list[Floats]:
+        texts = [name for name in names if chunk[name].dtype == pl.String and not self._table.has_typed_numbers(name)]
         for rows in (chunk.head(200), chunk) if not self._decimal else ():
-            if unknown := [name for name in names if chunk[name].dtype == pl.String and name not in self._marks]:
+            if unknown := [name for name in texts if name not in self._marks]:
                 self._learn_marks([rows[name] for name in unknown])
         return [self._number_column(chunk, name) for name in names]
 
@@ -80,8 +72,9 @@ class Cells:
         """Choose each column's decimal mark by a majority of its first unambiguous cells."""
         cells = pl.concat(columns)
         marked = cells.str.contains("[.,]").arg_true()
-        clear = pl.DataFrame({"column": marked // len(columns[0]), "text": cells.gather(marked).str.strip_chars()})
-        clear = clear.filter(~pl.col("text").str.contains(_AMBIGUOUS)).group_by("column").head(200)
+        text = without_currency(cells.gather(marked).str.strip_chars())
+        clear = pl.DataFrame({"column": marked // len(columns[0]), "text": text})
+        clear = clear.filter(~pl.col("text").str.contains(AMBIGUOUS)).group_by("column").head(200)
         points, commas = (
             np.bincount(clear["column"].filter(spelt_as(clear["text"], mark).is_not_null()), minlength=len(columns))
             for mark in ".,"
@@ -91,14 +84,18 @@ class Cells:
                 self._marks[column.name] = "." if point >= comma else ","
 
     def _mark_for(self, chunk: pl.DataFrame, name: str) -> str:
+        if self._table.has_typed_numbers(name):
+            return "."
         if mark := self._decimal or self._marks.get(name):
             return mark
-        text = chunk[name].str.strip_chars()
-        unsure = text.str.contains(_AMBIGUOUS).fill_null(False)
+        written = chunk[name].str.strip_chars()
+        text = without_currency(written)
+        unsure = text.str.contains(AMBIGUOUS).fill_null(False)
         if not unsure.any():
             return "."
         elsewhere = set(self._marks.values())
-        if not elsewhere and self._table.separator == "," and not text.str.contains(",").any():
+        # A program that separates cells with commas writes decimal points, but it writes no currency signs.
+        if not elsewhere and self._table.separator == "," and not text.str.contains(",").any() and text.equals(written):
             elsewhere = {"."}
         if len(elsewhere) != 1:
             why = 'could have a decimal mark or a thousands mark. Set decimal = "." or "," in the schema'
@@ -118,10 +115,23 @@ class Cells:
                 if cast.null_count() > text.null_count():
                     why = f'is not a number with "{mark}" as its decimal mark. Correct it or leave the cell empty'
                     self.refuse(chunk, name, (cast.is_null() & text.is_not_null()).to_numpy(), why)
+                self._require_one_currency(chunk, name, text)
         numbers: Floats = cast.to_numpy()
         if (huge := np.abs(numbers) > values.LARGEST_NUMBER).any():
             self.refuse(chunk, name, huge, f"is beyond ±{values.LARGEST_NUMBER:g}. Correct it")
         return numbers
+
+    def _require_one_currency(self, chunk: pl.DataFrame, name: str, text: pl.Series) -> None:
+        signs = currency_signs(text)
+        if name == self._converted or signs.null_count() == len(signs):
+            return
+        first = self._currency_signs.setdefault(name, signs.drop_nulls()[0])
+        if (other := (signs != first).fill_null(False)).any():
+            why = (
+                f"is in another currency than the earlier amounts in {first}. Convert the amounts, "
+                "or give each one's currency in a column, with `currency` and its rates in the schema"
+            )
+            self.refuse(chunk, name, other.to_numpy(), why)
 
     def mapped(
         self, chunk: pl.DataFrame, text: pl.Series, read: Callable[[str], Cell], *, secret: bool = False
@@ -158,13 +168,14 @@ class Cells:
 
     def times(self, chunk: pl.DataFrame, names: Sequence[str], read: Callable[[str], float]) -> Floats:
         parts = pl.DataFrame([as_text(chunk[name]) for name in names])
-        times = self.floats(chunk, parts.select(pl.concat_str(pl.all(), separator=" ")).to_series(), read)
-        # Only the first chunk with times is checked: seconds since a file's start may reach this range later.
+        text = parts.select(pl.concat_str(pl.all(), separator=" ")).to_series()
+        times = time_columns.in_bulk(text, read, self._time_format)
+        if (left := np.isnan(times)).any():
+            times[left] = self.floats(chunk.filter(left), text.filter(left), read)
+        # Only the first chunk with times is checked: seconds since a file's start may look like dates later.
         if names[0] not in self._with_times and (given := ~np.isnan(times)).any():
             self._with_times.add(names[0])
-            like_days = _SERIAL_DAYS[0] <= times[given].min() <= times[given].max() < _SERIAL_DAYS[1]
-            if like_days and self._time_format != "%s":
-                why = 'looks like a count of days. Save it as ISO 8601, or set time_format to "%s" if it is seconds'
+            if why := time_columns.doubt(text.filter(given), times[given], self._time_format):
                 self.refuse(chunk, names[0], given, why)
         return times
 

@@ -49,6 +49,9 @@ class Table:
     def __contains__(self, name: str) -> bool:
         return folded(name) in self._positions
 
+    def has_typed_numbers(self, name: str) -> bool:
+        return False
+
     def require(self, names: Sequence[str]) -> None:
         if missing := [name for name in names if name not in self]:
             advice = "Add it, or correct the name." if len(missing) == 1 else "Add them, or correct the names."
