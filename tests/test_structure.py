@@ -19,8 +19,8 @@ def files_with(matches):
 
 def test_sql_is_only_in_the_ledger():
     found = files_with(lambda node: isinstance(node, ast.Constant) and SQL.search(str(node.value)))
-    # DuckDB is told in SQL to read a CSV file.
-    assert {name for name in found if "/ledger/" not in name} == {"app/fraudgate/inputs/files/table.py"}
+    # DuckDB is told in SQL to read a Parquet file.
+    assert {name for name in found if "/ledger/" not in name} == {"app/fraudgate/inputs/files/parquet.py"}
 
 
 def test_nothing_outside_the_ledger_holds_its_connection():

@@ -115,7 +115,6 @@ def test_chunks_do_not_show(monkeypatch):
         (CLEAN.partition("\n")[0], "no rows"),
         (CLEAN.replace("01234", "Zürich").encode("cp1252"), "UTF-8"),
         ("", "no header"),
-        (CLEAN.replace("\n", "\r\n", 2), "one kind of line end"),
         (CLEAN.replace("\nb,", "\n1.23457E+15,"), 'row 2: "id".* rounded'),
     ],
 )

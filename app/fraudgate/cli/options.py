@@ -11,7 +11,9 @@ import typer
 from fraudgate.errors import SettingsError
 from fraudgate.inputs import values
 
-Data = Annotated[Path, typer.Argument(metavar="DATA", help="A CSV (plain or .gz) or Parquet file.")]
+Data = Annotated[
+    Path, typer.Argument(metavar="DATA", help="A CSV, JSON Lines, Parquet or xlsx file, or a folder of Parquet parts.")
+]
 ModelPath = Annotated[
     Path | None,
     typer.Option(

@@ -10,7 +10,7 @@ import polars as pl
 
 from fraudgate.atomic import replacing
 from fraudgate.errors import DataError
-from fraudgate.inputs.files.table import CHUNK_ROWS, is_parquet
+from fraudgate.inputs.files.table import CHUNK_ROWS
 
 _FORMULA_START = r"'*[=+\-@\t\r]"
 
@@ -24,11 +24,17 @@ def unguarded(text: pl.Series) -> pl.Series:
     return text.str.replace(f"^'({_FORMULA_START})", "${1}")
 
 
+def _is_parquet(path: Path) -> bool:
+    return path.suffix.lower() in (".parquet", ".pq")
+
+
 def check_output(path: Path, *sources: Path) -> None:
-    if not (is_parquet(path) or path.name.lower().endswith((".csv", ".csv.gz"))) or path.is_dir():
+    if not (_is_parquet(path) or path.name.lower().endswith((".csv", ".csv.gz"))) or path.is_dir():
         raise DataError(f"{path} must be a file name that ends in .csv, .csv.gz or .parquet.")
     if any(path.exists() and source.exists() and path.samefile(source) for source in sources):
         raise DataError(f"{path} is the input file, and would be lost. Choose another name.")
+    if any(source.is_dir() and path.resolve().is_relative_to(source.resolve()) for source in sources):
+        raise DataError(f"{path} is in the input folder, and would become one of its parts. Choose another place.")
 
 
 @contextmanager
@@ -37,7 +43,7 @@ def writing(path: Path, columns: pl.Schema, *, private: bool = False) -> Iterato
     check_output(path)
     with replacing(path) as draft:
         draft.touch(0o600 if private else 0o666)
-        if is_parquet(path):
+        if _is_parquet(path):
             # Polars cannot append to Parquet, so the chunks wait in the draft's folder, which is private.
             parts: list[Path] = []
 

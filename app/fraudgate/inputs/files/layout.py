@@ -1,0 +1,183 @@
+"""Telling the data rows of a CSV file or a sheet from its titles, headers and footers.
+
+A row is left out only if it cannot be data. Any other row that does not fit its header is refused.
+"""
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import pairwise
+from pathlib import Path
+from typing import NoReturn
+
+import polars as pl
+
+from fraudgate.errors import DataError
+from fraudgate.inputs.files.source import ROW, by_key
+from fraudgate.inputs.values import folded
+
+Row = Sequence[str]
+
+HEAD_ROWS = 50
+"""The header must be among this many first rows."""
+EVEN_ROWS = "Check that it is a whole CSV file, with as many cells in each row as in the header."
+
+_WORDS = re.compile(r"\D*[^\W\d]{2}\D*|(?=.*\s).*[^\W\d]{2}.*", re.DOTALL)
+"""Such as "Account:" or "March 2025", but not an id, an amount or an ISO time."""
+_NAME = re.compile(r"(?=.*[^\W\d])(?!.*\d{3}).*", re.DOTALL)
+_SUMMARY = re.compile(
+    r"(?:^|[\s(*#=]|--)(?:(?:sub)?totals?|sum|summe|gesamt|count|rows?|records?|lines|transactions|end of|eof|"
+    r"generated|exported|printed|page|report|trailer)(?:$|[\s:=)*(])",
+    re.IGNORECASE,
+)
+_FIGURE = re.compile(r"\D{0,4}\d[\d\s.,']*\D{0,4}")
+
+
+def filled(row: Row) -> list[str]:
+    return [text for cell in row if (text := cell.strip())]
+
+
+def header_at(head: Sequence[Row]) -> int | None:
+    """Which of a file's first rows is its header. Those above it are titles."""
+    rows = {at: cells for at, row in enumerate(head) if (cells := filled(row))}
+    if not rows:
+        return None
+    # One row alone does not show how wide the table is, as it may be a title or footer with separators in it.
+    usual = sorted(map(len, rows.values()))[-2:][0]
+    wide = [at for at, cells in rows.items() if 2 * len(cells) > usual]
+    found = next((at for at, below in pairwise(wide) if not _is_title_of(rows[at], rows[below])), wide[-1])
+    names, unlike_titles = set(map(folded, rows[found])), 0
+    # What looked like titles may be a narrower export, which a wider one follows.
+    for at, cells in rows.items():
+        if at >= found:
+            break
+        if names.issuperset(map(folded, cells)) and at + 1 < found and filled(head[at + 1]):
+            return at
+        if not _WORDS.fullmatch(cells[0]):
+            unlike_titles += len(cells)
+    return found if unlike_titles < 2 else min(rows)
+
+
+def _is_title_of(cells: Row, below: Row) -> bool:
+    """For a table so narrow that a title fills half of it. Only a row of names can be the header below."""
+    is_narrower = len(cells) < len(below) and not set(map(folded, cells)) & set(map(folded, below))
+    return is_narrower and all(map(_NAME.fullmatch, below)) and not any(map(_FIGURE.fullmatch, cells[:1]))
+
+
+class Layout:
+    """Follows one pass through a table. Joined exports each have a header, and their columns are matched by name."""
+
+    def __init__(self, path: Path, header: Row) -> None:
+        self._path = path
+        self.names: dict[str, str] = {}
+        """The columns of all headers so far."""
+        self._count = 0
+        self._held: list[tuple[int, Row]] = []
+        """Rows that are a footer or a title if the table ends after them."""
+        self.begin(header)
+        self._first_keys = set(self.names)
+
+    def begin(self, header: Row) -> None:
+        columns = by_key(self._path, ((name, at) for at, name in enumerate(header)))
+        self._positions = {key: at for key, (_, at) in columns.items()}
+        for key, (name, _) in columns.items():
+            self.names.setdefault(key, name)
+        self._header_width, self._named_width = len(header), max(self._positions.values()) + 1
+        self._width: int | None = None
+        self._held.clear()
+
+    @property
+    def steady_width(self) -> int | None:
+        """The number of cells in a data row, if one was the last row seen."""
+        return None if self._held else self._width
+
+    def is_header(self, row: Row) -> bool:
+        """Whether most of the first header's names are in a row, or most of the row is such names."""
+        shared = len(self._first_keys.intersection(map(folded, row)))
+        return 2 * shared > len(self._first_keys) or (shared > 1 and 2 * shared > len(filled(row)))
+
+    def sift(self, rows: Iterable[Row], keys: Sequence[str]) -> Iterator[pl.DataFrame]:
+        """The data among the next rows."""
+        data: list[tuple[int, Row]] = []
+        for row in rows:
+            cells = filled(row)
+            self._count += bool(cells) or len(row) > 1
+            if not cells:
+                continue
+            if self.is_header(row):
+                yield from self._frame(data, keys)
+                self._require_notes(before_header=True)
+                self.begin(row)
+                data = []
+            elif self._is_footer(row) or not self._fits(row):
+                self._held.append((self._count, row))
+                if len(self._held) > HEAD_ROWS:
+                    data += self._released()
+            else:
+                data += [*self._released(), (self._count, row)]
+                self._width = len(row)
+        yield from self._frame(data, keys)
+
+    def take(self, cells: pl.DataFrame, keys: Sequence[str]) -> pl.DataFrame:
+        """The same as `sift`, for rows of the steady width among which there is no header or footer."""
+        numbers = pl.int_range(self._count + 1, self._count + 1 + cells.height, eager=True)
+        self._count += cells.height
+        blank = pl.repeat(True, cells.height, eager=True)
+        for column in cells:
+            if not (blank := blank & (column.str.strip_chars() == "").fill_null(True)).any():
+                return self._selected(cells, numbers, keys)
+        return self._selected(cells, numbers, keys).filter(~blank)
+
+    def finish(self) -> None:
+        self._require_notes(before_header=False)
+
+    def _fits(self, row: Row) -> bool:
+        # The first data row settles whether rows end with a separator. If each row could choose, a comma too many
+        # would pass whenever the last cell is empty.
+        is_even = len(row) == self._width if self._width else len(row) >= self._named_width
+        return is_even and not filled(row[self._header_width :])
+
+    def _is_footer(self, row: Row) -> bool:
+        """Such as "Total records: 24", or "Total" beside a few sums."""
+        first, *others = filled(row)
+        if not _SUMMARY.search(first):
+            return False
+        if self._named_width == 1:
+            return " " in first
+        is_short = len(row) < self._named_width
+        is_sparse = 2 * (1 + len(others)) <= self._named_width + is_short
+        return is_sparse and (all(map(_FIGURE.fullmatch, others)) or (is_short and len(others) == 1))
+
+    def _released(self) -> list[tuple[int, Row]]:
+        """The rows held, now that the table goes on below them."""
+        held, self._held = self._held, []
+        for number, row in held:
+            if not self._fits(row):
+                self._refuse(number, row)
+        return held
+
+    def _require_notes(self, *, before_header: bool) -> None:
+        for number, row in self._held:
+            is_title = before_header and len(cells := filled(row)) == 1 and _WORDS.fullmatch(cells[0])
+            if not (is_title or self._is_footer(row)):
+                self._refuse(number, row)
+
+    def _refuse(self, number: int, row: Row) -> NoReturn:
+        width = self._width or self._named_width
+        raise DataError(
+            f"{self._path}, row {number:,}: it has {len(row)} cell{'s' * (len(row) != 1)} where the others have "
+            f"{width}. {EVEN_ROWS}"
+            if len(row) != width
+            else f"{self._path}, row {number:,}: it has a cell beyond the header's last. {EVEN_ROWS}"
+        )
+
+    def _frame(self, data: list[tuple[int, Row]], keys: Sequence[str]) -> Iterator[pl.DataFrame]:
+        if data and keys:
+            numbers, rows = zip(*data, strict=True)
+            columns = zip(*rows, strict=False)
+            cells = pl.DataFrame([pl.Series(str(at), column, pl.String) for at, column in enumerate(columns)])
+            yield self._selected(cells.select(pl.all().replace("", None)), pl.Series(numbers, dtype=pl.Int64), keys)
+
+    def _selected(self, cells: pl.DataFrame, numbers: pl.Series, keys: Sequence[str]) -> pl.DataFrame:
+        absent = pl.repeat(None, cells.height, dtype=pl.String, eager=True)
+        columns = {key: cells.to_series(self._positions[key]) if key in self._positions else absent for key in keys}
+        return pl.DataFrame({**columns, ROW: numbers})
