@@ -17,14 +17,15 @@ from fraudgate.inputs.files.layout import EVEN_ROWS, HEAD_ROWS, Layout, Row, fil
 from fraudgate.inputs.files.source import Source
 
 _SEPARATORS = ",;\t|"
-_HEAD_CHARACTERS = 2**18
+_HEAD_LINES = 10 * HEAD_ROWS
+"""A quoted cell may take several lines."""
 
 
 class CsvFile(Source):
     def __init__(self, path: Path) -> None:
         self._path = path
         with text.opened(path) as file:
-            head = file.read(_HEAD_CHARACTERS) + file.readline()
+            head = "".join(islice(text.lines(file), _HEAD_LINES))
         self.separator = max(_SEPARATORS, key=lambda separator: _fit(_head_rows(head, separator)))
         rows = _head_rows(head, self.separator)
         if (at := header_at(rows)) is None:
@@ -60,7 +61,7 @@ class CsvFile(Source):
         """The file's next rows, or those that start in a block, whose last quoted cell may go on in the file."""
         lines = io.StringIO(block or "")
         try:
-            for row in _reader(chain(lines, iter(file.readline, "")), self.separator):
+            for row in _reader(chain(lines, text.lines(file)), self.separator):
                 yield row
                 if block is not None and lines.tell() == len(block):
                     return
@@ -90,17 +91,19 @@ def _fit(rows: Sequence[Row]) -> tuple[bool, bool, float, int]:
     if (at := header_at(rows)) is None:
         return False, False, 0, 0
     header, below = rows[at], [row for row in rows[at + 1 :] if filled(row)]
+    if len(header) == 1:  # Only a wider export that is joined to it can show the separator.
+        return False, any(len(row) > 1 and header[0] in row for row in below), 0, 1
     even = sum(len(filled(header)) <= len(row) <= len(header) + 1 for row in below) / max(len(below), 1)
     # A name may hold a separator, as in "Amount, net", but a whole header in one cell holds several.
     is_split = all(sum(map(name.count, _SEPARATORS)) < 2 for name in header)
-    return len(header) > 1, is_split, round(even, 1), len(header)
+    return True, is_split, round(even, 1), len(header)
 
 
 def _names_in_a_row(keys: Sequence[str], separator: str) -> str:
     """A regular expression that finds any later header, and seldom anything else."""
     name = "|".join(re.sub(r"(?<!^)_", r"[_ ]+", pl.escape_regex(key)) for key in keys)
     between = pl.escape_regex(separator)
-    cell = rf'[ "\x{{feff}}]*(?:{name})[ "]*'
+    cell = f'[ "]*(?:{name})[ "]*'
     second = f"{between}(?:.*{between})?{cell}" if len(keys) > 1 else ""
     return f"(?im)(?:^|{between}){cell}{second}(?:$|{between})"
 

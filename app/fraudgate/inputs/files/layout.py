@@ -5,7 +5,6 @@ A row is left out only if it cannot be data. Any other row that does not fit its
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import pairwise
 from pathlib import Path
 from typing import NoReturn
 
@@ -21,6 +20,7 @@ HEAD_ROWS = 50
 """The header must be among this many first rows."""
 EVEN_ROWS = "Check that it is a whole CSV file, with as many cells in each row as in the header."
 
+_MOST_LABELLED_VALUES = 12
 _WORDS = re.compile(r"\D*[^\W\d]{2}\D*|(?=.*\s).*[^\W\d]{2}.*", re.DOTALL)
 """Such as "Account:" or "March 2025", but not an id, an amount or an ISO time."""
 _NAME = re.compile(r"(?=.*[^\W\d])(?!.*\d{3}).*", re.DOTALL)
@@ -44,23 +44,26 @@ def header_at(head: Sequence[Row]) -> int | None:
     # One row alone does not show how wide the table is, as it may be a title or footer with separators in it.
     usual = sorted(map(len, rows.values()))[-2:][0]
     wide = [at for at, cells in rows.items() if 2 * len(cells) > usual]
-    found = next((at for at, below in pairwise(wide) if not _is_title_of(rows[at], rows[below])), wide[-1])
-    names, unlike_titles = set(map(folded, rows[found])), 0
-    # What looked like titles may be a narrower export, which a wider one follows.
-    for at, cells in rows.items():
-        if at >= found:
-            break
-        if names.issuperset(map(folded, cells)) and at + 1 < found and filled(head[at + 1]):
+    found = wide[0]
+    # Above a narrow table, a title such as "Account:, 12345" fills half a row. A wider row of names then follows.
+    wider = next((at for at in wide if len(rows[at]) > len(rows[found])), found)
+    if all(map(_NAME.fullmatch, rows[wider])) and _are_titles([rows[at] for at in rows if at < wider]):
+        found = wider
+    names, above = set(map(folded, rows[found])), [at for at in rows if at < found]
+    for at in above:
+        # This is the header of a narrower export, which a wider one follows.
+        if 2 * len(names.intersection(map(folded, rows[at]))) > len(rows[at]) and at + 1 in above:
             return at
-        if not _WORDS.fullmatch(cells[0]):
-            unlike_titles += len(cells)
-    return found if unlike_titles < 2 else min(rows)
+    return found if _are_titles([rows[at] for at in above]) else above[0]
 
 
-def _is_title_of(cells: Row, below: Row) -> bool:
-    """For a table so narrow that a title fills half of it. Only a row of names can be the header below."""
-    is_narrower = len(cells) < len(below) and not set(map(folded, cells)) & set(map(folded, below))
-    return is_narrower and all(map(_NAME.fullmatch, below)) and not any(map(_FIGURE.fullmatch, cells[:1]))
+def _are_titles(rows: Sequence[Row]) -> bool:
+    """Whether rows, given by their filled cells, are prose or a few labelled values, and so no table."""
+    without_words = sum(len(cells) for cells in rows if not _WORDS.fullmatch(cells[0]))
+    is_table = any(
+        len(one) == len(two) == len(three) > 2 for one, two, three in zip(rows, rows[1:], rows[2:], strict=False)
+    )
+    return without_words < 2 and not is_table and sum(len(cells) > 1 for cells in rows) <= _MOST_LABELLED_VALUES
 
 
 class Layout:

@@ -10,6 +10,7 @@ from typing import TextIO
 from fraudgate.errors import DataError
 
 BLOCK_CHARACTERS = 2**20
+_BYTE_ORDER_MARK = "\ufeff"
 
 
 @contextmanager
@@ -27,7 +28,12 @@ def opened(path: Path) -> Iterator[TextIO]:
         raise DataError(f"{path} cannot be read: {error.strerror}. Check the file and its permissions.") from None
 
 
+def lines(file: TextIO) -> Iterator[str]:
+    """The rest of a file, without the byte-order marks that joining files leaves within it."""
+    return (line.replace(_BYTE_ORDER_MARK, "") for line in iter(file.readline, ""))
+
+
 def blocks(file: TextIO) -> Iterator[str]:
-    """The rest of a file, in pieces of whole lines."""
+    """The same, in pieces of many whole lines."""
     while block := file.read(BLOCK_CHARACTERS):
-        yield block if block.endswith("\n") else block + file.readline()
+        yield (block if block.endswith("\n") else block + file.readline()).replace(_BYTE_ORDER_MARK, "")
