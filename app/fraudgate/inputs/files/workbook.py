@@ -26,7 +26,7 @@ class Workbook(Source):
     def __init__(self, path: Path) -> None:
         self._path = path
         self._typed: set[str] = set()
-        self._tables: dict[str, list[Row]] = {}
+        self._sheets: dict[str, list[Row]] = {}
         """Each sheet's rows, from its header on."""
         try:
             book = fastexcel.read_excel(path)
@@ -36,11 +36,11 @@ class Workbook(Source):
             raise DataError(
                 f"{path} cannot be read. Check that it is a whole Excel workbook, with no password."
             ) from None
-        if not self._tables:
+        if not self._sheets:
             raise DataError(f"{path} has no header. Its first row must name the columns.")
-        widest = max((rows[0] for rows in self._tables.values()), key=lambda header: len(filled(header)))
+        widest = max((rows[0] for rows in self._sheets.values()), key=lambda header: len(filled(header)))
         main = Layout(path, widest)
-        for name, (header, *rows) in list(self._tables.items()):
+        for name, (header, *rows) in list(self._sheets.items()):
             if not main.is_header(header):
                 # Notes of one cell to a row cannot be rows of a table with three columns or more.
                 if (
@@ -49,10 +49,10 @@ class Workbook(Source):
                     or any(len(filled(row)) > 1 for row in (header, *rows))
                 ):
                     raise DataError(
-                        f"{path} has sheets with different columns: {listed(list(self._tables))}. "
+                        f"{path} has sheets with different columns: {listed(list(self._sheets))}. "
                         "Save the one to read as a workbook of its own, or as CSV."
                     )
-                del self._tables[name]
+                del self._sheets[name]
         layout = self._layout()
         deque(self._read(layout, []), maxlen=0)
         self.names = layout.names
@@ -64,10 +64,10 @@ class Workbook(Source):
         return self._read(self._layout(), keys)
 
     def _layout(self) -> Layout:
-        return Layout(self._path, next(iter(self._tables.values()))[0])
+        return Layout(self._path, next(iter(self._sheets.values()))[0])
 
     def _read(self, layout: Layout, keys: Sequence[str]) -> Iterator[pl.DataFrame]:
-        for header, *rows in self._tables.values():
+        for header, *rows in self._sheets.values():
             layout.begin(header)
             yield from layout.sift(rows, keys)
             layout.finish()
@@ -88,7 +88,7 @@ class Workbook(Source):
             if any(map(filled, rows)):
                 raise DataError(f"{self._path}: sheet {listed([name])} has no header. Move its table to the top.")
             return
-        self._tables[name] = rows[at:]
+        self._sheets[name] = rows[at:]
         self._typed |= {folded(cell) for cell, column in zip(rows[at], numbers, strict=True) if (column % 1 != 0).any()}
 
 
