@@ -70,7 +70,7 @@ class Workload:
 
     def _as_requests(self, rows):
         schema = self.scorer.schema
-        return [{schema.id: "@ID@", **each} for each in self._records.payments.take(rows).as_requests(schema)]
+        return [{schema.id: "@ID@", **each} for each in self._records.payments.take(rows).as_recorded(schema)]
 
     @cached_property
     def requests(self):

@@ -17,7 +17,7 @@ from fraudgate.decisions.scorer import Scorer
 from fraudgate.errors import IdConflict, Problem, Refusal, SettingsError, TooLarge
 from fraudgate.inputs.labels import Submission, read_events, read_label
 from fraudgate.inputs.payments import Payments
-from fraudgate.inputs.requests import LONGEST_BATCH, Inputs, Validator, check_nesting, new_id, parse_json, refusal
+from fraudgate.inputs.requests import DEEPEST_NESTING, LONGEST_BATCH, Inputs, check_nesting, new_id, parse_json, refusal
 from fraudgate.ledger import PAUSE_BETWEEN_WRITES, Answers, Ledger, NewPayments, Recorder
 from fraudgate.settings import Settings
 
@@ -66,7 +66,6 @@ class Gate:
         try:
             if ledger:
                 self.recorder = ledger.recorder(scorer.bundle, scorer.model.name, scorer.costs)
-                self.validator = Validator(scorer.schema, scorer.bundle.manifest.training.period, self.recorder.hiders)
             self._require_history()
         except BaseException:
             self.close()
@@ -141,9 +140,14 @@ class Gate:
 
     def history(self, transaction: Mapping[str, Any]) -> dict[str, float]:
         """Every history feature that this payment would get now, by name. Nothing is recorded or counted."""
-        inputs, moment = self.validator.check(parse_json(_as_json(transaction)))
-        found, recipe = self.preview_history(self.validator.payments([inputs], [moment])), self.scorer.recipe
+        _, inputs, moment = self.validator.read(parse_json(_as_json(transaction)))
+        found, recipe = self.preview_history(self.payments([inputs], [moment])), self.scorer.recipe
         return dict(zip(recipe.positions, found[0].tolist(), strict=True)) if recipe and found is not None else {}
+
+    def payments(self, checked: Sequence[Inputs], times: Sequence[float | None]) -> Payments:
+        """Card numbers are replaced here, once fields have been derived from them, and go no further."""
+        payments = self.validator.payments(checked, times)
+        return payments.hidden(self.recorder.hiders) if self.recorder else payments
 
     def preview_history(self, payments: Payments) -> Matrix | None:
         return self.recorder.preview_history(payments) if self.recorder else self.scorer.cold_history(payments)
@@ -186,16 +190,16 @@ class Gate:
             transaction = parse_json(body)
             if type(transaction) is not dict:
                 raise refusal("body", "must be a JSON object")
-            if b"[" in body or body.rfind(b"{") > 0:
+            if (b"[" in body or body.rfind(b"{") > 0) and body.count(b"[") + body.count(b"{") > DEEPEST_NESTING:
                 check_nesting(transaction)
-            given = validator.id_of(transaction)
+            fields = validator.flatten(transaction)
+            given = validator.id_of(fields)
             if given is None and self.keeps_history:
                 raise refusal(self._schema.id, "is required, so that history counts a retry once")
             request.id = given or new_id()
             if self.ledger:
-                transaction.pop(self._id, None)
-                request.digest = self.ledger.hasher.request(transaction)
-            request.inputs, request.time = validator.check(transaction)
+                request.digest = self.ledger.hasher.request(transaction, self._id)
+            request.inputs, request.time = validator.check(fields)
         except Refusal as error:
             request.outcome = error.with_traceback(None)
         return request
@@ -218,8 +222,9 @@ class Gate:
         for request in undecided:
             firsts.setdefault(request.id, request)
         if fresh := list(firsts.values()):
-            inputs = self.validator.by_name([each.inputs for each in fresh])
-            new = NewPayments(list(firsts), [each.digest for each in fresh], inputs, self._payments(fresh))
+            payments = self._payments(fresh)
+            inputs = self.validator.recorded([each.inputs for each in fresh], payments)
+            new = NewPayments(list(firsts), [each.digest for each in fresh], inputs, payments)
             recorded = self.recorder.record(new, partial(self._answer, tally))
             for payment_id, reply in recorded.replies.items():
                 firsts[payment_id].outcome = reply
@@ -239,7 +244,7 @@ class Gate:
         return Answers(replies, assessment.probabilities, assessment.decisions.actions, assessment.matrix)
 
     def _payments(self, requests: list[Request]) -> Payments:
-        return self.validator.payments([each.inputs for each in requests], [each.time for each in requests])
+        return self.payments([each.inputs for each in requests], [each.time for each in requests])
 
     def _answer_retries(self, requests: list[Request], tally: Tally) -> None:
         assert self.ledger

@@ -13,7 +13,7 @@ from fraudgate.inputs.requests import Validator
 from fraudgate.inputs.schema import Field, Schema
 
 
-def validator(prefix, hide=None):
+def validator(prefix):
     fields = [
         Field(name=f"{prefix}shop", kind="category", required=False),
         Field(name=f"{prefix}amount", kind="number", signed=False),
@@ -21,16 +21,17 @@ def validator(prefix, hide=None):
         Field(name=f"{prefix}risk", kind="number", required=False),
         Field(name=f"{prefix}online", kind="boolean", required=False),
     ]
-    return Validator(Schema(label="fraud", fields=fields), hide=hide)
+    return Validator(Schema(label="fraud", fields=fields))
 
 
-def stored(checker, transaction):
+def stored(checker, transaction, hide=None):
     """As the ledger would keep it, or the problems."""
     try:
-        inputs, _ = checker.check(transaction)
+        _, inputs, _ = checker.read(transaction)
     except InvalidTransaction as error:
         return dict(error.problems)
-    return msgspec.msgpack.decode(msgspec.msgpack.encode(checker.by_name([inputs])[0]))
+    payments = checker.payments([inputs], [None]).hidden(hide)
+    return msgspec.msgpack.decode(msgspec.msgpack.encode(checker.recorded([inputs], payments)[0]))
 
 
 ANYTHING = st.one_of(
@@ -50,15 +51,15 @@ def test_every_problem_is_named_at_once():
     assert stored(validator(""), {"amount": -1, "risk": "7", "online": "perhaps"}) == {
         "amount": "must not be negative: the training data had no negative amounts",
         "risk": "must be a number",
-        "online": "must be true or false (or yes, no, 1 or 0)",
+        "online": "must be true or false (or yes, no, 1, 0, fraud or legit)",
         "card": "is required",
     }
 
 
 @pytest.mark.parametrize("amount", [5, 5.0, np.float32(5), np.int64(5)])
 def test_an_entity_is_hidden_once_and_the_rest_is_kept_as_read(amount):
-    checker = validator("", hide={"card": lambda card: f"hash of {card}"})
-    kept = stored(checker, {"amount": amount, "card": 41, "shop": " Cafe ", "other": 1})
+    hide = {"card": lambda card: f"hash of {card}"}
+    kept = stored(validator(""), {"amount": amount, "card": 41, "shop": " Cafe ", "other": 1}, hide)
     assert json.dumps(kept, sort_keys=True) == (
         '{"amount": 5.0, "card": "hash of 41", "online": null, "risk": null, "shop": "cafe"}'
     )

@@ -40,6 +40,9 @@ def backfill(
     skip_conflicts: Annotated[
         bool, typer.Option("--skip-conflicts", help="Leave out rows whose ids are recorded with other content.")
     ] = False,
+    any_amounts: Annotated[
+        bool, typer.Option("--any-amounts", help="Load amounts that are far from those of training.")
+    ] = False,
 ) -> None:
     """Load past payments into the ledger, for history. Their labels come too, and it is safe to repeat."""
     from fraudgate.bundles.bundle import Bundle
@@ -49,7 +52,9 @@ def backfill(
     settings = Settings.load(model=model)
     bundle = Bundle.read(settings.model)
     with _opened(settings, create=True) as ledger, reading_for(bundle, data), working(f"Loading {data}") as progress:
-        loaded = job.backfill(ledger, bundle, data, progress.advance, skip_conflicts=skip_conflicts)
+        loaded = job.backfill(
+            ledger, bundle, data, progress.advance, skip_conflicts=skip_conflicts, any_amounts=any_amounts
+        )
     typer.echo(
         f"Loaded {loaded.payments:,} payments and {loaded.labels:,} labels into the ledger {ledger.name}. "
         f"{loaded.known:,} were already there."
@@ -63,7 +68,11 @@ def labels(
     data: Data,
     id_column: Annotated[str | None, typer.Option("--id", metavar="COLUMN", help="Default: transaction_id.")] = None,
     label: Annotated[str | None, typer.Option(metavar="COLUMN", help="Default: is_fraud.")] = None,
-    reported_at: Annotated[str | None, typer.Option(metavar="COLUMN", help="Default: reported_at, if there.")] = None,
+    reported_at: Annotated[
+        list[str] | None,
+        typer.Option(metavar="COLUMN", help="Repeat it for a date, a time and a zone. Default: reported_at, if there."),
+    ] = None,
+    where: Annotated[str | None, typer.Option(metavar="EXPRESSION", help="Take only the rows that match.")] = None,
     time_format: Annotated[str | None, typer.Option(help='Of the report times, such as "%d/%m/%Y".')] = None,
     all_fraud: Annotated[bool, typer.Option("--all-fraud", help="Every row is a fraud.")] = False,
     unmatched: Annotated[Path | None, typer.Option(metavar="FILE", help="Write the unmatched ids here.")] = None,
@@ -80,9 +89,9 @@ def labels(
         check_writable(unmatched.parent)
     with existing_ledger() as ledger, working(f"Importing {data}"):
         schemas = [each.input_schema for each in ledger.configurations.all().values()]
-        named = chargebacks.LabelColumns(id_column, label, reported_at, time_format, all_fraud)
+        named = chargebacks.LabelColumns(id_column, label, reported_at or (), time_format, all_fraud, where)
         try:
-            found, place = chargebacks.read_label_file(
+            found, place, left_out = chargebacks.read_label_file(
                 data, schemas[-1] if schemas else SchemaFile(label="is_fraud"), named
             )
         except DataError as error:
@@ -93,6 +102,7 @@ def labels(
     typer.echo(
         f"Recorded {summary.recorded:,} labels; {summary.repeated:,} were already there; "
         f"{len(summary.unmatched):,} match no payment."
+        + (f" --where left out {left_out:,} rows." if where is not None else "")
     )
     if unmatched:
         ids = pl.DataFrame({"transaction_id": summary.unmatched}, {"transaction_id": pl.String})

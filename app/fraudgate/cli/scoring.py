@@ -37,5 +37,7 @@ def score(data: Data, out: OutFile, model: ModelPath = None) -> None:
     check_writable(out.parent)
     scorer = Scorer.load(model)
     with reading_for(scorer.bundle, data), working(f"Scoring {data}") as progress:
-        score_file(scorer, data, out, progress.advance)
+        warnings = score_file(scorer, data, out, progress.advance)
+    for warning in warnings:
+        typer.echo(f"Warning: {data}: {warning}", err=True)
     typer.echo(f"Scored {progress.done:,} rows with {scorer.model.name} {scorer.bundle.version} into {out}.")

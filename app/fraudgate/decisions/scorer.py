@@ -90,7 +90,8 @@ class Scorer:
     def _check(self, transaction: Mapping[str, Any]) -> tuple[str, Inputs, float | None]:
         if not isinstance(transaction, Mapping):
             raise refusal("body", "must be a mapping of field names to values")
-        return self.validator.id_of(transaction) or new_id(), *self.validator.check(transaction)
+        given, inputs, moment = self.validator.read(transaction)
+        return given or new_id(), inputs, moment
 
     def _score(self, checked: list[tuple[str, Inputs, float | None]]) -> list[Result]:
         ids, inputs, times = zip(*checked, strict=True)

@@ -8,6 +8,7 @@ from weakref import WeakKeyDictionary
 
 from fraudgate.bundles.manifest import Manifest
 from fraudgate.decisions.scorer import Scorer
+from fraudgate.inputs.paths import nested
 from fraudgate.inputs.requests import new_id
 from fraudgate.inputs.schema import Field
 
@@ -30,8 +31,10 @@ def examples_for(scorer: Scorer) -> dict[str, Request]:
 
 def ready_to_send(scorer: Scorer, kind: str) -> Request:
     """With history it needs an id, and entities of its own, or the examples sent before it would change its score."""
-    fresh = [scorer.schema.id, *scorer.schema.secret] if scorer.recipe else []
-    return examples_for(scorer)[kind] | {name: f"example-{new_id()}" for name in fresh}
+    schema = scorer.schema
+    owners = [field.name for field in schema.plan(schema.secret).given if field.kind in ("entity", "text")]
+    fresh = [schema.id, *owners] if scorer.recipe else []
+    return nested(examples_for(scorer)[kind] | {name: f"example-{new_id()}" for name in fresh})
 
 
 def choices(manifest: Manifest, field: Field) -> list[str]:
@@ -47,7 +50,7 @@ def _riskier(scorer: Scorer, example: Request) -> Request:
     """
     manifest, cold = scorer.bundle.manifest, copy(scorer)
     cold.cold_start = True  # Its entities are made up, so the ledger knows nothing of them.
-    changes = [{field.name: value} for field in scorer.schema.fields for value in _others(manifest, field, example)]
+    changes = [{field.name: value} for field in scorer.schema.given for value in _others(manifest, field, example)]
     best = cold.score(example)
     for _ in range(_MOST_CHANGES):
         if best.decision == "decline":
@@ -60,9 +63,11 @@ def _riskier(scorer: Scorer, example: Request) -> Request:
 
 def _others(manifest: Manifest, field: Field, example: Request) -> Sequence[object]:
     """Values that training saw, and that may be riskier than the example's."""
-    if field.kind == "time":
+    schema = manifest.input_schema
+    if field.kind == "time" and _HOUR.search(example[field.name]) and len(schema.time) <= 2:
         return [_HOUR.sub(f"{hour:02}", example[field.name], 1) for hour in range(0, 24, 3)]
-    if field.kind == "number":
+    if field.kind == "number" and field in schema.fields:
         quantiles = next(feature.quantiles for feature in manifest.features if feature.name == field.name)
-        return [quantiles[0], quantiles[-1]]
+        as_sent = schema.currency.as_sent if schema.currency and field.name == schema.amount else float
+        return [as_sent(quantiles[0]), as_sent(quantiles[-1])]
     return [True, False] if field.kind == "boolean" else choices(manifest, field)

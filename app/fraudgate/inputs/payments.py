@@ -1,8 +1,7 @@
 """Checked payments in columns: what requests and files both become before anything is computed."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from itertools import chain
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -26,6 +25,9 @@ class Texts(NamedTuple):
         codes = [seen.setdefault(cell, len(seen)) for cell in cells]
         return cls(np.array(codes, dtype=np.int64), list(seen))
 
+    def take(self, rows: Rows) -> "Texts":
+        return Texts(self.codes[rows], self.values)
+
     def missing(self) -> Flags:
         return np.array([value is None for value in self.values], np.bool_)[self.codes]
 
@@ -38,46 +40,74 @@ class Payments:
     numbers: Floats
     """One column for each of `Schema.numeric`, NaN where missing."""
     amounts: Floats
-    """NaN without an amount."""
+    """In the schema's currency. NaN without an amount."""
     texts: Mapping[str, Texts]
     times: Floats | None
     """Epoch seconds."""
+    others: Mapping[str, Floats | Texts] = field(default_factory=dict)
+    """What is recorded and no model reads, such as the currency and the amount as it was sent."""
 
     @classmethod
-    def of(cls, schema: Schema, numbers: Floats, texts: Mapping[str, Texts], times: Floats | None) -> Self:
-        index = schema.amount_index
-        return cls(numbers, np.full(len(numbers), np.nan) if index is None else numbers[:, index], texts, times)
+    def of(
+        cls,
+        schema: Schema,
+        numbers: Floats,
+        texts: Mapping[str, Texts],
+        times: Floats | None,
+        others: Mapping[str, Floats | Texts] | None = None,
+    ) -> Self:
+        amounts = np.full(len(numbers), np.nan) if (index := schema.amount_index) is None else numbers[:, index]
+        return cls(numbers, amounts, texts, times, others or {})
+
+    @classmethod
+    def joined(cls, schema: Schema, parts: Sequence["Payments"]) -> Self:
+        """One or more batches, end to end."""
+        shared = [name for name in parts[0].others if all(name in part.others for part in parts)]
+        return cls.of(
+            schema,
+            np.concatenate([part.numbers for part in parts]),
+            {name: _joined([part.texts[name] for part in parts]) for name in schema.textual},
+            _joined([part.times for part in parts]) if schema.time else None,
+            {name: _joined([part.others[name] for part in parts]) for name in shared},
+        )
 
     @classmethod
     def of_amounts(cls, amounts: Floats) -> Self:
         """Payments with only amounts, which is all that is needed to decide them again at other costs."""
         return cls(np.empty((len(amounts), 0)), amounts, {}, None)
 
-    @classmethod
-    def from_rows(cls, schema: Schema, rows: Sequence[Sequence[Any]], times: Sequence[float | None]) -> Self:
-        """Each row has the values of `Schema.inputs`, None where one is missing."""
-        width = len(schema.numeric)
-        cells = chain.from_iterable(rows if width == len(schema.inputs) else [row[:width] for row in rows])
-        numbers = np.fromiter(cells, np.float64, len(rows) * width).reshape(len(rows), width)
-        texts = {name: Texts.of([row[at] for row in rows]) for at, name in enumerate(schema.textual, start=width)}
-        return cls.of(schema, numbers, texts, np.array(times) if schema.time else None)
+    def hidden(self, hiders: Mapping[str, Callable[[str | None], str | None]]) -> "Payments":
+        """With each distinct value of the named fields passed through that field's function."""
+        if not hiders:
+            return self
+        texts = dict(self.texts)
+        for name, hide in hiders.items():
+            codes, values = texts[name]
+            texts[name] = Texts(codes, list(map(hide, values)))
+        return Payments(self.numbers, self.amounts, texts, self.times, self.others)
 
-    def as_requests(self, schema: Schema) -> list[dict[str, Any]]:
-        """Each payment's fields as a checked request would have them."""
-        booleans = schema.names("boolean")
-        columns: dict[str, Sequence[object]] = {name: texts.cells() for name, texts in self.texts.items()}
-        for name, numbers in zip(schema.numeric, self.numbers.T, strict=True):
-            columns[name] = cells = (numbers != 0 if name in booleans else numbers).tolist()
-            for row in np.isnan(numbers).nonzero()[0].tolist():
-                cells[row] = None
-        if self.times is not None:
+    def recorded_columns(self, schema: Schema) -> list[Sequence[object]]:
+        """The cells of each of `Schema.inputs` as the ledger keeps them, with None for a missing one."""
+        kinds, columns = schema.recorded, dict[str, Sequence[object]]()
+        numeric = [*zip(schema.numeric, self.numbers.T, strict=True)]
+        for name, column in (*numeric, *self.texts.items(), *self.others.items()):
+            if isinstance(column, Texts):
+                columns[name] = column.cells()
+                continue
+            columns[name] = cells = column.tolist()
+            if kinds[name] == "boolean":
+                columns[name] = [cell != 0 if cell == cell else None for cell in cells]
+            elif (total := sum(cells)) != total:
+                columns[name] = [cell if cell == cell else None for cell in cells]
+        if self.times is not None and schema.time[0] not in columns:
             moments = _all_iso(self.times)
             parts = zip(*[each.split("T") for each in moments], strict=True) if len(schema.time) > 1 else [moments]
             columns |= dict(zip(schema.time, parts, strict=True))
-        if schema.currency:
-            columns[schema.currency.column] = [schema.currency.code.upper()] * len(self)
-        names = [field.name for field in schema.fields]
-        return [dict(zip(names, row, strict=True)) for row in zip(*[columns[name] for name in names], strict=True)]
+        return [columns.get(name) or [None] * len(self) for name in schema.inputs]
+
+    def as_recorded(self, schema: Schema) -> list[dict[str, Any]]:
+        names = schema.inputs
+        return [dict(zip(names, row, strict=True)) for row in zip(*self.recorded_columns(schema), strict=True)]
 
     def __len__(self) -> int:
         return len(self.numbers)
@@ -86,9 +116,19 @@ class Payments:
         return Payments(
             self.numbers[rows],
             self.amounts[rows],
-            {name: Texts(column.codes[rows], column.values) for name, column in self.texts.items()},
+            {name: column.take(rows) for name, column in self.texts.items()},
             None if self.times is None else self.times[rows],
+            {name: each.take(rows) if isinstance(each, Texts) else each[rows] for name, each in self.others.items()},
         )
+
+
+def _joined(parts: Sequence[Any]) -> Any:
+    if not isinstance(parts[0], Texts):
+        return np.concatenate(parts)
+    merged = Texts.of([value for part in parts for value in part.values])
+    starts = np.cumsum([0, *(len(part.values) for part in parts)])
+    codes = [merged.codes[start + part.codes] for start, part in zip(starts, parts, strict=False)]
+    return Texts(np.concatenate(codes), merged.values)
 
 
 def _all_iso(times: Floats) -> list[str]:

@@ -1,23 +1,30 @@
 """What the columns mean: the schema file a user writes, and the fields that training resolves from it."""
 
-import tomllib
+from collections.abc import Collection
 from functools import cached_property
 from pathlib import Path
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, NamedTuple, Self
 from zoneinfo import ZoneInfo
 
-import pydantic
-from pydantic import AfterValidator, BeforeValidator, ValidationError, model_validator
+from pydantic import AfterValidator, BeforeValidator, ValidationInfo, model_validator
 
-from fraudgate.documents import Document, did_you_mean, explain
-from fraudgate.errors import DataError
-from fraudgate.inputs import values
+from fraudgate.documents import Document, read_text, read_toml, unless_default
+from fraudgate.inputs import card_numbers, values
+from fraudgate.inputs.currencies import Currency
 
 DEFAULT_ID = "transaction_id"
 DEFAULT_LABEL_WAIT = "30d"
 MOST_ENTITIES = 8
+MOST_DERIVED = 200
+MOST_TIME_COLUMNS = 7
+PAYMENT_TIME = "payment_time"
+"""What an expression calls the payment's time, whichever columns that comes from."""
+TIME_KEY = "\0time"
+"""Its key among the columns of an expression, which no file's column can have."""
 
-Kind = Literal["number", "boolean", "category", "entity", "time", "currency"]
+Kind = Literal["number", "boolean", "category", "entity", "time", "currency", "text", "date"]
+"""`time` is a column of the payment's own time. `text` and `date`, which is any other time, are for expressions."""
+NUMERIC_KINDS = ("number", "boolean", "date")
 
 
 def _checked_duration(text: str) -> str:
@@ -38,11 +45,6 @@ Columns = Annotated[tuple[str, ...], BeforeValidator(lambda one: (one,) if isins
 Duration = Annotated[str, AfterValidator(_checked_duration)]
 
 
-class Currency(Document):
-    column: str
-    code: str
-
-
 class SchemaFile(Document):
     """The keys of a schema file. docs/schema.md describes each."""
 
@@ -57,20 +59,25 @@ class SchemaFile(Document):
     label_delay: Duration | None = None
     label_maturity: Duration | None = None
     label_time: str | None = None
-    outcome: str | None = pydantic.Field(default=None, exclude_if=lambda column: column is None)
-    """Left out of the JSON when unset, since the ids of stored configurations are hashes of JSON without it."""
+    outcome: str | None = unless_default(None)
     ignore: Columns = ()
     categorical: Columns = ()
     optional: Columns = ()
     trusted: Columns = ()
+    payers: Columns | None = unless_default(None)
+    derived: dict[str, str] = unless_default({})
     entities: dict[str, Columns] = {}  # noqa: RUF012 - Pydantic copies it.
 
     @model_validator(mode="after")
     def _check_consistency(self) -> Self:
         if (self.entities or self.label_time or self.outcome) and not self.time:
             raise ValueError('entities, label_time and outcome need a time column; add time = "<column>"')
-        if len(self.time) > 2:
-            raise ValueError("time is one column, or a date column and a time column")
+        if len(self.time) > MOST_TIME_COLUMNS:
+            raise ValueError(f"time is one column, or up to {MOST_TIME_COLUMNS} that hold its parts")
+        for name in set(self.payers or ()) - self.entities.keys():
+            raise ValueError(f'payers: "{name}" is not the name of an entity')
+        if self.currency and self.currency.converts and not self.amount:
+            raise ValueError('rates and minor_units need an amount; add amount = "<column>"')
         if len(self.entities) > MOST_ENTITIES or not all(self.entities.values()):
             raise ValueError(f"there can be up to {MOST_ENTITIES} entities, each with at least one column")
         if len({frozenset(columns) for columns in self.entities.values()}) < len(self.entities):
@@ -84,26 +91,35 @@ class SchemaFile(Document):
                 raise ValueError(f'"{column}" has two roles; keep it under one key')
         return self
 
+    @model_validator(mode="before")
+    @classmethod
+    def _check_tables(cls, document: Any, info: ValidationInfo) -> Any:
+        """In TOML, a line that is added at the end of the file belongs to the last table."""
+        for table, role in (("entities", "an entity"), ("derived", "a derived field")) if info.context else ():
+            for key in document[table] if isinstance(document.get(table), dict) else ():
+                if key in cls.model_fields and (table == "entities" or document.get(key) != key):
+                    raise ValueError(
+                        f"{key} stands below [{table}], which makes it {role}. "
+                        "Move it above that line or, if it is one, give it another name"
+                    )
+        return document
+
+    @model_validator(mode="after")
+    def _check_derived(self) -> Self:
+        names = [values.folded(name) for name in self.derived]
+        if len(names) > MOST_DERIVED or len(set(names)) < len(names):
+            raise ValueError(f"there can be up to {MOST_DERIVED} derived fields, each with a name of its own")
+        for column in filter(None, [self.id, *self.time, self.currency.column if self.currency else None]):
+            if values.folded(column) in names:
+                raise ValueError(f'"{column}" cannot be derived: the id, the time and the currency are read as given')
+        for name, expression in self.derived.items():
+            if any(found.is_of_a_major_scheme for found in card_numbers.find(expression)):
+                raise ValueError(f'derived: "{name}" has a card number in it, and the bundle would keep that')
+        return self
+
     @classmethod
     def read(cls, path: Path) -> Self:
-        try:
-            document = tomllib.loads(path.read_text(encoding="utf-8-sig"))
-        except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
-            raise DataError(f"{path} is not TOML in UTF-8: {error}.") from None
-        for key in sorted(document.keys() - cls.model_fields.keys()):
-            advice = did_you_mean(key, cls.model_fields)
-            raise DataError(f"{path}: {key} is not a known key. {advice}Correct it or remove it.")
-        # In TOML, a line that is added at the end of the file belongs to the last table.
-        entities = document.get("entities")
-        for key in sorted(entities.keys() & cls.model_fields.keys()) if isinstance(entities, dict) else ():
-            raise DataError(
-                f"{path}: {key} stands below [entities], which makes it an entity. "
-                "Move it above that line or, if it is one, give it another name."
-            )
-        try:
-            return cls.model_validate(document, extra="forbid")
-        except ValidationError as error:
-            raise DataError(f"{path}: {explain(error)}.") from None
+        return read_toml(read_text(path), cls, path)
 
     @property
     def entity_columns(self) -> list[str]:
@@ -131,15 +147,33 @@ class SchemaFile(Document):
     def instant(self, value: object) -> float:
         return values.instant(value, zone=self.zone, time_format=self.time_format)
 
+    def date(self, value: object) -> float:
+        """Any time other than the payment's, such as a date of birth."""
+        try:
+            return self.instant(value)
+        except ValueError:
+            if not self.time_format or " " not in self.time_format:
+                raise
+        # A date without a time of day is spelt as the first part of the payment's time is.
+        return values.instant(value, zone=self.zone, time_format=self.time_format.partition(" ")[0])
+
 
 class Field(Document):
-    """One field of a request."""
+    """One value of a payment, which is given or derived."""
 
     name: str
     kind: Kind
     required: bool = True
     signed: bool = True
     """False for an amount that was never negative in training."""
+    digits: int | None = unless_default(None)
+    """A category's codes are padded with zeros to this length, and lose any further ones."""
+
+
+class Plan(NamedTuple):
+    steps: list[str]
+    """The derived fields to compute, each after those that it reads."""
+    given: list[Field]
 
 
 class Schema(SchemaFile):
@@ -148,6 +182,14 @@ class Schema(SchemaFile):
     fields: tuple[Field, ...]
     spelling: Literal[1, 2] = 1
     """See `values.SPELLING`. Bundles of format 1 lack this key."""
+    sources: tuple[Field, ...] = unless_default(())
+    """The columns that expressions read, and that are not among `fields`."""
+    reads: dict[str, tuple[str, ...]] = unless_default({})
+    """What each derived field reads. Each comes after the others that it reads; its own name means the column."""
+
+    def having(self, **changes: object) -> "Schema":
+        """Unlike `model_copy`, this leaves behind what was cached."""
+        return Schema.model_validate({name: getattr(self, name) for name in Schema.model_fields} | changes)
 
     @cached_property
     def kinds(self) -> dict[str, Kind]:
@@ -156,12 +198,59 @@ class Schema(SchemaFile):
     def names(self, *kinds: Kind) -> list[str]:
         return [field.name for field in self.fields if field.kind in kinds]
 
+    def plan(self, wanted: Collection[str], ready: Collection[str] = ()) -> Plan:
+        """How to come by the `wanted` fields. Derived ones that are `ready` count as given."""
+        needed, steps = set(wanted), []
+        for name in reversed(self.reads):
+            if name in needed and name not in ready:
+                steps.append(name)
+                needed.update(self.reads[name])
+        given = [field for field in self.fields if field.name not in steps]
+        given += [field for field in self.sources if field.name not in ready]
+        return Plan(steps[::-1], [field for field in given if field.name in needed])
+
+    @cached_property
+    def given(self) -> list[Field]:
+        """What a request carries."""
+        return self.plan(self.kinds).given
+
+    @cached_property
+    def recorded(self) -> dict[str, Kind]:
+        """What the ledger keeps of a payment. Text that only expressions read may be anything, so it is not kept."""
+        sources = [field for field in self.given if field.kind != "text" and field.name not in self.kinds]
+        return {field.name: field.kind for field in (*self.fields, *sources)}
+
+    def derives_alike(self, other: "Schema") -> list[str]:
+        """The derived fields that both schemas compute in the same way."""
+        return [
+            name
+            for name in self.reads.keys() & self.kinds.keys()
+            if other.kinds.get(name) == self.kinds[name]
+            and all(other.derived.get(step) == self.derived[step] for step in self.plan([name]).steps)
+        ]
+
     def lacks_for(self, wanted: "Schema") -> str | None:
         """Why payments recorded under this schema cannot be scored under `wanted`, or None if they can."""
-        for field in wanted.fields:
-            if self.kinds.get(field.name, None if field.required else field.kind) != field.kind:
+        steps, given = wanted.plan(wanted.kinds, wanted.derives_alike(self))
+        read = {name for step in steps for name in wanted.reads[step]}
+        for field in given:
+            may_be_absent = not field.required and field.name not in read and field.name not in wanted.derived
+            if self.recorded.get(field.name, field.kind if may_be_absent else None) != field.kind:
                 return f'the ledger has not recorded "{field.name}" as a field of the kind {field.kind}'
+        for name in steps:
+            is_replaced = name in wanted.reads[name] and name in self.derived
+            if name in wanted.secret or is_replaced or {*wanted.reads[name]} & {*self.secret}:
+                return f'the ledger has not recorded "{name}" as it is derived now, and keeps entities only as hashes'
+        if self.amount_unit != wanted.amount_unit and any(
+            each.currency and each.currency.converts for each in (self, wanted)
+        ):
+            return "the ledger has recorded amounts from another column, or in another unit"
         return None
+
+    @property
+    def amount_unit(self) -> tuple[str | None, str | None, bool]:
+        currency = self.currency
+        return self.amount, currency.code.upper() if currency else None, bool(currency and currency.minor_units)
 
     @cached_property
     def numeric(self) -> list[str]:
@@ -175,8 +264,8 @@ class Schema(SchemaFile):
 
     @cached_property
     def inputs(self) -> list[str]:
-        """Every field, in the order in which a checked payment holds them."""
-        return [*self.numeric, *self.textual, *self.names("currency"), *self.time]
+        """The names in `recorded`, with those that a model reads first."""
+        return list(dict.fromkeys([*self.numeric, *self.textual, *self.names("currency"), *self.time, *self.recorded]))
 
     @cached_property
     def secret(self) -> list[str]:

@@ -17,7 +17,7 @@ from fraudgate.inputs.event_types import EVENT_CODES
 from fraudgate.inputs.files.records import LABEL_REPORTED_AT, Records, read_all
 from fraudgate.inputs.files.table import Table
 from fraudgate.inputs.labels import NewLabel
-from fraudgate.inputs.payments import Texts
+from fraudgate.jobs.plausibility import unusual_amounts
 from fraudgate.ledger import ROWS_PER_LOAD, Ledger, NewPayments, StoredPayment
 
 
@@ -44,12 +44,15 @@ def backfill(
     advance: Callable[[int], None] = lambda rows: None,
     *,
     skip_conflicts: bool = False,
+    any_amounts: bool = False,
 ) -> Backfilled:
     """The whole file is checked before any of it is loaded."""
     table, schema = Table(data), bundle.schema
     records = read_all(table, schema)
     records.require_distinct_ids(table, schema.id)
     _check_times(records, bundle, data)
+    if not any_amounts and (doubt := unusual_amounts(bundle.manifest, records.payments)):
+        raise DataError(f"{data}: {doubt} If they are right, pass --any-amounts.")
     loader = _Loader(ledger, bundle, data, skip_conflicts)
     records = loader.hidden(records)
     loader.check_ids(records)
@@ -92,10 +95,7 @@ class _Loader:
 
     def hidden(self, records: Records) -> Records:
         """With card numbers replaced as they are in a request. Each distinct value is hashed once."""
-        texts = dict(records.payments.texts)
-        for name, hide in self.recorder.hiders.items():
-            texts[name] = Texts(texts[name].codes, list(map(hide, texts[name].values)))
-        return replace(records, payments=replace(records.payments, texts=texts))
+        return replace(records, payments=records.payments.hidden(self.recorder.hiders))
 
     def check_ids(self, records: Records) -> None:
         for part in _parts(records) if not self._skip_conflicts and self._ledger.payments.newest() else ():
@@ -137,7 +137,7 @@ class _Loader:
         return payment.time is None or (was_stopped and payment.time + self._schema.label_maturity_seconds < now)
 
     def _as_new(self, part: Records) -> NewPayments:
-        ids, inputs = part.ids.to_list(), part.payments.as_requests(self._schema)
+        ids, inputs = part.ids.to_list(), part.payments.as_recorded(self._schema)
         for at in part.ids.is_null().arg_true().to_list():
             # An id from the content makes a second run a repeat. Identical rows are told apart by their count.
             digest = self._ledger.hasher.request(inputs[at])

@@ -34,10 +34,10 @@ def export(
     schema = list(configurations.values())[-1].input_schema
     inputs: dict[str, pl.DataType | type[pl.DataType]] = {}
     for configuration in configurations.values():
-        for field in configuration.input_schema.fields:
-            kind = _TYPES.get(field.kind, pl.String)
+        for name, recorded in configuration.input_schema.recorded.items():
+            kind = _TYPES.get(recorded, pl.String)
             # A column that changed its kind between bundles keeps all its values as text.
-            inputs[field.name] = kind if inputs.get(field.name, kind) == kind else pl.String
+            inputs[name] = kind if inputs.get(name, kind) == kind else pl.String
     versions = {name: each.bundle[:8] for name, each in configurations.items()}
 
     # Approvals that await their labels are left out, so the rows after the first of them overstate the fraud rate.

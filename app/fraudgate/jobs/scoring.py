@@ -1,11 +1,11 @@
 """Scoring a file. The ledger plays no part: history comes from the file itself."""
 
+import math
 import threading
 from collections import deque
 from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing
-from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
@@ -20,6 +20,7 @@ from fraudgate.inputs.files.records import Records, read_all, read_chunks
 from fraudgate.inputs.files.table import CHUNK_ROWS, Table
 from fraudgate.inputs.files.writer import check_output, writing
 from fraudgate.inputs.schema import Schema
+from fraudgate.jobs.plausibility import warnings_about
 
 Done = TypeVar("Done")
 
@@ -89,13 +90,22 @@ def map_chunks(
             abandoned.set()
 
 
-def score_file(scorer: Scorer, data: Path, out: Path, advance: Callable[[int], None]) -> None:
+def score_file(scorer: Scorer, data: Path, out: Path, advance: Callable[[int], None]) -> list[str]:
+    """Returns any warnings about the file, which are judged by its first rows."""
     check_output(out, data)
-    chunks = map_chunks(partial(_scores, scorer), Table(data), scorer.schema, labelled=False)
+    warnings: dict[int, list[str]] = {}
+
+    def score(records: Records, history: Matrix | None) -> pl.DataFrame:
+        if records.rows[0] < min(warnings.copy(), default=math.inf):
+            warnings[records.rows[0]] = warnings_about(scorer.bundle.manifest, records.payments)
+        return _scores(scorer, records, history)
+
+    chunks = map_chunks(score, Table(data), scorer.schema, labelled=False)
     with writing(out, COLUMNS) as append, closing(chunks):
         for slices in chunks:
             append(scores := pl.concat(slices))
             advance(scores.height)
+    return warnings[min(warnings)] if warnings else []
 
 
 def _scores(scorer: Scorer, records: Records, history: Matrix | None) -> pl.DataFrame:

@@ -36,7 +36,7 @@ def scored_in_ledger(ledger: Ledger, *, last: int) -> Scored:
 
 def scored_in_file(scorer: Scorer, path: Path, advance: Callable[[int], None] = lambda rows: None) -> Scored:
     # The service uses this module too, and should not load the file readers.
-    from fraudgate.inputs.files.records import Records
+    from fraudgate.inputs.files.records import Records, require_label
     from fraudgate.inputs.files.table import Table
     from fraudgate.jobs.scoring import map_chunks
 
@@ -53,7 +53,7 @@ def scored_in_file(scorer: Scorer, path: Path, advance: Callable[[int], None] = 
         )
 
     table, parts = Table(path), []
-    table.require([scorer.schema.label])
+    require_label(table, scorer.schema)
     for slices in map_chunks(columns, table, scorer.schema, labelled=True):
         parts += slices
         advance(sum(len(each[0]) for each in slices))

@@ -82,13 +82,7 @@ def read_window(
         parts.append(ledger.rebuilding.payments(chunk["seq"].to_list(), schema, needed))
         advance(chunk.height)
     usable = chosen.filter(pl.Series(np.isin(chosen["seq"], np.concatenate([part.seqs for part in parts]))))
-    each = [part.payments for part in parts]
-    payments = Payments.of(
-        schema,
-        np.concatenate([part.numbers for part in each]),
-        {name: Texts.of([cell for part in each for cell in part.texts[name].cells()]) for name in schema.textual},
-        usable["time"].to_numpy() if schema.time else None,
-    )
+    payments = Payments.joined(schema, [part.payments for part in parts])
     history = None
     if recipe := Recipe.of(schema):
         history = np.concatenate([part.history for part in parts if part.history is not None])

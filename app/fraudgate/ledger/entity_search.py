@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from fraudgate.errors import DataError
 from fraudgate.inputs import card_numbers, values
+from fraudgate.inputs.readers import reader_for
 from fraudgate.inputs.schema import Schema
 from fraudgate.ledger.tables import Tables, pack_inputs, unpack_inputs
 
@@ -46,7 +47,7 @@ class Search:
                 for hide in (self._ledger.hasher.entity, self._ledger.text_fields.entity_hash(self.column))
             }
         if kind == "category":
-            return {str(values.category(value, schema.spelling))}
+            return {str(reader_for(field, schema)(value)) for field in schema.fields if field.name == self.column}
         with suppress(ValueError):
             if kind == "number" and values.key(float(value)) == key:
                 return {float(value)}

@@ -39,9 +39,9 @@ class Hasher:
             text = f"{text[:start]}{self.entity(digits)}{text[end:]}"
         return text
 
-    def request(self, content: dict[str, Any]) -> bytes:
+    def request(self, content: dict[str, Any], without: str | None = None) -> bytes:
         """The same whatever the order of keys, the spacing, or whether 100 is written 100.0."""
-        started, in_order = self._layout(tuple(content))
+        started, in_order = self._layout(tuple(content), without)
         items = in_order(content)
         if not _PLAIN.issuperset(map(type, items)):
             items = _canonical(items)
@@ -50,11 +50,15 @@ class Hasher:
         hasher.update(_packed(items))
         return hasher.digest()
 
-    def _new_layout(self, names: tuple[str, ...]) -> tuple[hashlib.blake2b, Callable[[Any], Sequence[Any]]]:
+    def _new_layout(
+        self, names: tuple[str, ...], without: str | None
+    ) -> tuple[hashlib.blake2b, Callable[[Any], Sequence[Any]]]:
         """A digest is of the sorted names, then their values. Callers send the same names every time."""
-        ordered, started = sorted(names), self._requests.copy()
+        ordered, started = sorted(name for name in names if name != without), self._requests.copy()
         started.update(_packed(ordered))
-        return started, itemgetter(*ordered) if len(names) > 1 else lambda content: list(content.values())
+        return started, itemgetter(*ordered) if len(ordered) > 1 else lambda content: [
+            content[name] for name in ordered
+        ]
 
 
 def _canonical(value: Any) -> Any:

@@ -8,11 +8,13 @@ import numpy as np
 from fraudgate.arrays import Flags, Ints, Matrix
 from fraudgate.features.encoder import history_columns
 from fraudgate.features.history.recipe import Recipe
+from fraudgate.inputs.assembly import Assembler
 from fraudgate.inputs.payments import Payments
 from fraudgate.inputs.schema import Schema
+from fraudgate.ledger.backends.base import Row
 from fraudgate.ledger.tables import Part, unpack_inputs
 
-_PAYMENTS = "SELECT seq, decision, policy, event_time, inputs, features FROM payments WHERE seq IN (*)"
+_PAYMENTS = "SELECT seq, decision, policy, event_time, inputs, features, amount FROM payments WHERE seq IN (*)"
 UNDECIDED = -1
 
 
@@ -37,8 +39,7 @@ class Rebuilding(Part):
         found = {name: self._ledger.configurations[name] for name in {row[2] for row in rows}}
         usable = {name: each for name, each in found.items() if not each.input_schema.lacks_for(schema)}
         rows = [row for row in rows if row[2] in usable]
-        inputs = [list(map(unpack_inputs(row[4]).get, schema.inputs)) for row in rows]
-        payments = Payments.from_rows(schema, inputs, [row[3] for row in rows])
+        payments = _assembled(rows, {name: each.input_schema for name, each in usable.items()}, schema)
         history, lacks_history = None, np.zeros(len(rows), np.bool_)
         if recipe := Recipe.of(schema):
             names = list(recipe.positions)[: recipe.width_for(schema)]
@@ -54,3 +55,18 @@ class Rebuilding(Part):
                     history[places], lacks_history[chosen] = recorded[:, [columns[one] for one in shared]], False
         numbers = np.array([(row[0], UNDECIDED if row[1] is None else row[1]) for row in rows], np.int64).reshape(-1, 2)
         return Rebuilt(numbers[:, 0], numbers[:, 1], payments, history, lacks_history)
+
+
+def _assembled(rows: Sequence[Row], recorded_under: dict[str, Schema], schema: Schema) -> Payments:
+    """A field is derived again only if the bundle that recorded the payment did not derive it in the same way."""
+    parts, order = [Assembler(schema, schema.kinds).of_rows([], [])], []
+    for name, before in recorded_under.items():
+        assembler = Assembler(schema, schema.derives_alike(before))
+        chosen, names = [at for at, row in enumerate(rows) if row[2] == name], [each.name for each in assembler.given]
+        inputs = [list(map(unpack_inputs(rows[at][4]).get, names)) for at in chosen]
+        # An amount keeps the rate of its day.
+        is_converted = schema.currency and schema.amount and schema.amount_unit == before.amount_unit
+        amounts = np.array([rows[at][6] for at in chosen], np.float64) if is_converted else None
+        parts.append(assembler.of_rows(inputs, [rows[at][3] for at in chosen], amounts))
+        order += chosen
+    return Payments.joined(schema, parts[1:] or parts).take(np.argsort(order, kind="stable"))

@@ -11,6 +11,7 @@ from fraudgate.features.history.recipe import Recipe
 from fraudgate.inputs import values
 from fraudgate.inputs.schema import Kind, Schema
 from fraudgate.ledger.tables import Part, unpack_inputs
+from fraudgate.times import iso
 
 Hide = Callable[[str | None], str | None]
 
@@ -69,7 +70,9 @@ class TextFields(Part):
 
     def for_export(self, schema: Schema, payment_id: str, configuration: str, packed: bytes) -> dict[str, Any]:
         """A payment's id and inputs. A column that has since become an entity is hashed, so each has one value."""
-        inputs, kinds = unpack_inputs(packed), self._ledger.configurations[configuration].input_schema.kinds
+        inputs, kinds = unpack_inputs(packed), self._ledger.configurations[configuration].input_schema.recorded
+        for column in [name for name, kind in kinds.items() if kind == "date" and inputs.get(name) is not None]:
+            inputs[column] = iso(inputs[column])
         for column in schema.secret:
             inputs[column] = self.converted(inputs.get(column), kinds.get(column), "entity")
         inputs[schema.id] = self._tables.ids.shown(payment_id, packed)

@@ -234,7 +234,7 @@ def test_card_numbers_with_thousands_marks_never_become_an_input():
     [
         ('categorical = ["Card"]\ntime = "t"\nentities = {card = "card"}', "two roles"),
         ('amount = "amt"\nignore = ["AMT"]', "two roles"),
-        ('time = ["year", "month", "day"]', "a date column and a time column"),
+        ('time = ["a", "b", "c", "d", "e", "f", "g", "h"]', "up to 7"),
     ],
 )
 def test_a_schema_that_does_not_hang_together_is_refused(keys, message):

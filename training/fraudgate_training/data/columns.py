@@ -1,13 +1,13 @@
 """From a schema file and a data file, the fields of a bundle's schema."""
 
-import numpy as np
-
 from fraudgate.errors import DataError
 from fraudgate.inputs import values
 from fraudgate.inputs.files.records import EXPORT_COLUMNS, LABEL_SOURCE, OUTCOME, Records
 from fraudgate.inputs.files.table import Table
-from fraudgate.inputs.schema import Field, Kind, Schema, SchemaFile
+from fraudgate.inputs.schema import DEFAULT_ID, PAYMENT_TIME, Field, Kind, Schema, SchemaFile
 from fraudgate.inputs.values import folded
+from fraudgate_training.data import derived
+from fraudgate_training.data.exposure import refuse_exposure
 from fraudgate_training.data.profiles import Profile, profiles
 
 _ULB_COLUMNS = ("Time", "V1", "V28")
@@ -31,49 +31,113 @@ def default_schema(table: Table, label: str | None) -> SchemaFile:
 
 def resolve(table: Table, file: SchemaFile) -> Schema:
     """The schema with its fields, all optional until the data has been read."""
+    kinds = _kinds_by_key(file)
+    later = [file.label, *filter(None, [file.label_time, file.outcome])]
+    unused = [*later, file.id, *file.ignore, *((*EXPORT_COLUMNS, OUTCOME) if LABEL_SOURCE in table else ())]
+    if all(name in table for name in _ULB_COLUMNS):
+        unused.append("Time")  # Seconds since that file's first row, which no live caller can know.
+    keyed = [*file.optional, *file.trusted, *unused, *kinds]
+    spelling = {folded(name): name for name in [*table.columns, *file.derived, *keyed]}
+    file = file.model_copy(update={"derived": {spelling[folded(name)]: text for name, text in file.derived.items()}})
+    expected = [*later, *kinds, *file.optional, *file.trusted, *{file.id} - {DEFAULT_ID}]
+    reads = derived.dependencies(table, file, spelling)
+    read = [
+        *dict.fromkeys(each for name, names in reads.items() for each in names if each == name or each not in reads)
+    ]
+    read = [name for name in read if name != PAYMENT_TIME or name in table]
+    table.require([name for name in expected if spelling[folded(name)] not in (*reads, *read)])
+
+    columns = [name for name in (spelling[folded(name)] for name in table.columns) if name not in reads]
+    unnamed = [name for name in columns if name not in kinds and folded(name) not in map(folded, unused)]
+    categories = [name for name in columns if kinds.get(name) == "category"]
+    found = profiles(table, [*dict.fromkeys([*unnamed, *categories, *(name for name in read if name in table)])])
+    sources = [name for name in read if name in reads or name not in kinds]
+    source_kinds = derived.source_kinds(file, sources, found)
+    # A column that only serves an expression is no input: text, a time, or what the label is derived from.
+    behind_later = {each for name in later for each in _behind(name, reads)} - {*file.trusted}
+    unnamed = [name for name in unnamed if source_kinds.get(name) not in ("text", "date") and name not in behind_later]
+    _refuse_unusable(table, file, [found[name] for name in unnamed], [found[name] for name in categories])
+    for name in unnamed:
+        kinds[name] = source_kinds.get(name) or ("boolean" if found[name].looks == "boolean" else "number")
+    fields = [
+        Field(
+            name=name,
+            kind=kinds[name],
+            required=kinds[name] in ("time", "currency"),
+            digits=_digits(found[name]) if name in categories else None,
+        )
+        for name in columns
+        if name in kinds
+    ]
+    only_read = [Field(name=name, kind=source_kinds[name], required=False) for name in sources if name not in unnamed]
+    schema = Schema(
+        **file.model_dump(), fields=tuple(fields), spelling=values.SPELLING, sources=tuple(only_read), reads=reads
+    )
+    if reads:
+        schema = derived.with_derived_fields(schema, kinds, unused)
+        _refuse_hindsight(schema, {*later, *behind_later} - kinds.keys())
+        refuse_exposure(schema, [name for name in read if name in found and _may_be_cards(found[name], schema)])
+    if not file.entities and not schema.names("number", "boolean", "category"):
+        raise DataError(f"{table.path} has no column to learn from. Give it inputs besides the label.")
+    return schema
+
+
+def _kinds_by_key(file: SchemaFile) -> dict[str, Kind]:
     kinds: dict[str, Kind] = dict.fromkeys(file.entity_columns, "entity")
     kinds |= {name: "category" for name in file.categorical if name not in kinds or name in file.entity_categories}
     kinds |= dict.fromkeys(file.time, "time")
     if file.amount:
         kinds[file.amount] = "number"
-    if file.currency:
+    if file.currency and file.currency.column:
         kinds[file.currency.column] = "currency"
-    others = [file.label, *filter(None, [file.label_time, file.outcome])]
-    table.require(
-        [*others, *kinds, *file.optional, *file.trusted, *{file.id} - {SchemaFile.model_fields["id"].default}]
-    )
+    return kinds
 
-    unused = [*others, file.id, *file.ignore, *((*EXPORT_COLUMNS, OUTCOME) if LABEL_SOURCE in table else ())]
-    if all(name in table for name in _ULB_COLUMNS):
-        unused.append("Time")  # Seconds since that file's first row, which no live caller can know.
-    named = {folded(name): name for name in [*file.optional, *file.trusted, *unused, *kinds]}
-    columns = [named.get(folded(name), name) for name in table.columns]
-    unnamed = [name for name in columns if name not in kinds and folded(name) not in map(folded, unused)]
-    categories = [name for name, kind in kinds.items() if kind == "category"]
-    found = profiles(table, unnamed + categories)
-    for name, profile in found.items():
-        if profile.holds_event_types and folded(name) not in map(folded, file.trusted):
+
+def _may_be_cards(profile: Profile, schema: Schema) -> bool:
+    """Tokens and test numbers need not pass the Luhn check."""
+    kind = next(field.kind for field in (*schema.sources, *schema.fields) if field.name == profile.name)
+    is_long_text = profile.long_digits and kind in ("text", "entity") and profile.name not in schema.trusted
+    return is_long_text or (profile.holds_card_numbers and kind not in ("date", "time"))
+
+
+def _behind(name: str, reads: dict[str, tuple[str, ...]]) -> set[str]:
+    found = {name}
+    for each in reversed(reads):
+        found.update(reads[each] if each in found else ())
+    return found
+
+
+def _digits(profile: Profile) -> int:
+    """The length that most of a category's codes have, so that 742 in a request is the "0742" of the file."""
+    lengths = profile.sample.str.extract(r"^(\d+)(?:\.0+)?$").drop_nulls().unique().str.len_chars()
+    usual = lengths.mode().max()
+    return usual if isinstance(usual, int) and (lengths == usual).sum() >= 0.8 * len(lengths) else 1
+
+
+def _refuse_hindsight(schema: Schema, known_later: set[str]) -> None:
+    for name in schema.reads.keys() & schema.kinds.keys():
+        for column in sorted(_behind(name, schema.reads) & known_later - {PAYMENT_TIME}):
             raise DataError(
-                f'{table.path}: "{name}" holds event types, which are not known when a payment is scored. In a schema '
-                "file, make it the `outcome` or `ignore` it. If it is about an earlier payment, list it under both "
-                "`categorical` and `trusted`."
+                f'The schema\'s [derived] {name} reads "{column}", which is part of the label or the outcome, and so '
+                "is not known when a payment is scored. If it is known by then, list it under `trusted`."
             )
-    _refuse_unnamed(table, [found[name] for name in unnamed], file)
-    for name in categories:
-        if found[name].holds_card_numbers:
+
+
+def _refuse_unusable(table: Table, file: SchemaFile, unnamed: list[Profile], categories: list[Profile]) -> None:
+    for profile in [*unnamed, *categories]:
+        if profile.holds_event_types and folded(profile.name) not in map(folded, file.trusted):
             raise DataError(
-                f'{table.path}: "{name}" looks like card numbers, and a category\'s values are kept in the '
+                f'{table.path}: "{profile.name}" holds event types, which are not known when a payment is scored. In '
+                "a schema file, make it the `outcome` or `ignore` it. If it is about an earlier payment, list it "
+                "under both `categorical` and `trusted`."
+            )
+    _refuse_unnamed(table, unnamed, file)
+    for profile in categories:
+        if profile.holds_card_numbers:
+            raise DataError(
+                f'{table.path}: "{profile.name}" looks like card numbers, and a category\'s values are kept in the '
                 "bundle. Move it from `categorical` to [entities], where it is hashed, or to `ignore`."
             )
-    kinds |= {name: "boolean" if found[name].looks == "boolean" else "number" for name in unnamed}
-    fields = [
-        Field(name=name, kind=kinds[name], required=kinds[name] in ("time", "currency"))
-        for name in columns
-        if name in kinds
-    ]
-    if not file.entities and not any(field.kind in ("number", "boolean", "category") for field in fields):
-        raise DataError(f"{table.path} has no column to learn from. Give it inputs besides the label.")
-    return Schema(**file.model_dump(), fields=tuple(fields), spelling=values.SPELLING)
 
 
 def _refuse_unnamed(table: Table, unnamed: list[Profile], file: SchemaFile) -> None:
@@ -96,16 +160,16 @@ def _listed(names: list[str]) -> str:
 
 
 def as_found(schema: Schema, records: Records) -> Schema:
-    return schema.model_copy(update={"fields": tuple(_as_found(field, schema, records) for field in schema.fields)})
+    """A field is required if training never saw it missing, and an amount may be negative only if one was."""
+    amounts, optional = records.payments.amounts, set(map(folded, schema.optional))
 
+    def found(field: Field, *, is_given: bool) -> Field:
+        if field.kind in ("time", "currency"):
+            return field
+        required = is_given and field.name in records.always_filled and folded(field.name) not in optional
+        signed = field.name != schema.amount or not is_given or bool((amounts < 0).any())
+        return field.model_copy(update={"required": required, "signed": signed})
 
-def _as_found(field: Field, schema: Schema, records: Records) -> Field:
-    if field.name in schema.numeric:
-        numbers = records.payments.numbers[:, schema.numeric.index(field.name)]
-        missing, signed = np.isnan(numbers).any(), field.name != schema.amount or (numbers < 0).any()
-    elif field.name in schema.textual:
-        missing, signed = records.payments.texts[field.name].missing().any(), True
-    else:
-        return field
-    required = not missing and values.folded(field.name) not in map(values.folded, schema.optional)
-    return Field(name=field.name, kind=field.kind, required=required, signed=bool(signed))
+    fields = tuple(found(field, is_given=field.name not in schema.derived) for field in schema.fields)
+    sources = tuple(found(field, is_given=True) for field in schema.sources)
+    return schema.having(fields=fields, sources=sources)

@@ -31,8 +31,8 @@ def summary(training: Training) -> str:
     bundle, schema = training.bundle, training.bundle.schema
     about = bundle.manifest.training
     period = " from {} to {}".format(*map(iso, about.period)) if about.period else ""
-    required = [schema.id] * bool(schema.entities) + [field.name for field in schema.fields if field.required]
-    optional = [schema.id] * (not schema.entities) + [field.name for field in schema.fields if not field.required]
+    required = [schema.id] * bool(schema.entities) + [field.name for field in schema.given if field.required]
+    optional = [schema.id] * (not schema.entities) + [field.name for field in schema.given if not field.required]
     paragraphs = [
         f"Bundle {bundle.version}: {about.rows:,} payments{period}, {about.frauds:,} of them frauds "
         f"({about.frauds / about.rows:.3%}), seed {about.seed}.",

@@ -14,8 +14,9 @@ from fraudgate.arrays import Flags, Floats, Ints
 from fraudgate.bundles.bundle import Bundle
 from fraudgate.bundles.runtime import Graph, Model
 from fraudgate.errors import DataError, SettingsError
-from fraudgate.inputs.files.records import read_all
+from fraudgate.inputs.files.records import read_all, require_label
 from fraudgate.inputs.files.table import Table
+from fraudgate.jobs.plausibility import warnings_about
 from fraudgate.jobs.scoring import history_of
 from fraudgate_training.data.dataset import Dataset, drawn_labels, rows_to_fit
 from fraudgate_training.evaluation.overlap import trained_on_share
@@ -72,7 +73,7 @@ class Sample:
                 f'{bundle.origin} has no model "{unknown[0]}". Give --models some of: {", ".join(known)}.'
             )
         table, schema = Table(path), bundle.schema
-        table.require([schema.label])
+        require_label(table, schema)
         records = read_all(table, schema)
         rows, notes = rows_to_fit(records, table, schema, since)
         labels = drawn_labels(records.labels[rows], seed)
@@ -86,6 +87,7 @@ class Sample:
                 "History starts empty at this file's first payment. To measure what a running service would do, "
                 "put earlier payments in the file and give --since."
             )
+        notes += warnings_about(bundle.manifest, records.payments)
         history = history_of(records, table, schema, rows)
         dataset = Dataset(schema, records.payments.take(rows), history, labels, tuple(notes))
         probabilities = _probabilities(bundle, dataset, [name for name in known if name in (models or known)], advance)

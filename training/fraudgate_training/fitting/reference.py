@@ -7,6 +7,7 @@ import numpy as np
 from fraudgate.arrays import Flags, Floats, Matrix
 from fraudgate.bundles.manifest import QUANTILE_LEVELS, Distribution, FeatureReference
 from fraudgate.features.encoder import features_of
+from fraudgate.inputs.payments import Texts
 from fraudgate.times import DAY, iso
 from fraudgate_training.data.dataset import Dataset
 
@@ -57,21 +58,32 @@ def anomaly_table(legitimate_scores: Floats) -> tuple[list[float], list[float]]:
 def example(dataset: Dataset, rows: Flags) -> dict[str, Any]:
     """A request with the median or commonest value of `rows` in each field."""
     schema, payments = dataset.schema, dataset.payments
+    numbers = {name: column for name, column in payments.others.items() if not isinstance(column, Texts)}
+    numbers |= zip(schema.numeric, payments.numbers.T, strict=True)
     request: dict[str, Any] = {}
-    for field in schema.fields:
-        if field.name in schema.numeric:
-            (middle,) = _quantiles(payments.numbers[rows, schema.numeric.index(field.name)], [0.5])
-            request[field.name] = bool(middle) if field.kind == "boolean" else float(f"{middle:.4g}")
+    for field in schema.given:
+        name = field.name
+        (middle,) = _quantiles(numbers[name][rows], [0.5]) if name in numbers else [0.0]
+        if field.kind == "number":
+            as_sent = schema.currency.as_sent if schema.currency and name == schema.amount else float
+            request[name] = as_sent(float(f"{middle:.4g}"))
+        elif field.kind == "boolean":
+            request[name] = bool(middle)
+        elif field.kind == "date":
+            request[name] = iso(middle // DAY * DAY)
         elif field.kind == "category":
-            codes, found = payments.texts[field.name]
+            codes, found = payments.texts[name]
             counts = np.bincount(codes[rows])
-            request[field.name] = found[int(counts.argmax())] if counts.max() >= 5 else "other"
-        elif field.kind == "entity":
-            request[field.name] = f"example-{field.name}"
+            request[name] = found[int(counts.argmax())] if counts.max() >= 5 else "other"
+        elif field.kind in ("entity", "text"):
+            request[name] = f"example-{name}"
         elif field.kind == "currency" and schema.currency:
-            request[field.name] = schema.currency.code
+            request[name] = schema.currency.code
     if payments.times is not None:
         day = np.quantile(payments.times, 0.999) // DAY * DAY
-        moment = iso(day + _quantiles(payments.times[rows] % DAY // 1, [0.5])[0])
-        request |= zip(schema.time, moment.split("T") if len(schema.time) > 1 else [moment], strict=True)
+        moment = day + _quantiles(payments.times[rows] % DAY // 1, [0.5])[0]
+        if len(schema.time) > 2:  # Only the file itself shows how a time is spread over so many columns.
+            nearest = payments.take(np.array([np.abs(payments.times - moment).argmin()])).as_recorded(schema)[0]
+            return request | {name: nearest[name] for name in schema.time}
+        request |= zip(schema.time, iso(moment).split("T") if len(schema.time) > 1 else [iso(moment)], strict=True)
     return request

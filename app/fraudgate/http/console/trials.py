@@ -28,11 +28,10 @@ class TrialForm(msgspec.Struct):
 def try_out(gate: Gate, transaction: dict[str, Any]) -> Result:
     """What POST /score would answer now. History is read, and nothing is written or counted."""
     scorer = gate.scorer
-    transaction_id = gate.validator.id_of(transaction) or "trial"
-    inputs, moment = gate.validator.check(transaction)
-    payments = gate.validator.payments([inputs], [moment])
+    given, inputs, moment = gate.validator.read(transaction)
+    payments = gate.payments([inputs], [moment])
     history = gate.preview_history(payments)
-    return scorer.results([transaction_id], scorer.assess(payments, history))[0]
+    return scorer.results([given or "trial"], scorer.assess(payments, history))[0]
 
 
 def trial_form(gate: Gate) -> TrialForm:
@@ -40,7 +39,7 @@ def trial_form(gate: Gate) -> TrialForm:
     return TrialForm(
         fields=[
             FormField(field.name, field.kind, field.required, choices(manifest, field))
-            for field in gate.scorer.schema.fields
+            for field in gate.scorer.schema.given
         ],
         examples=examples_for(gate.scorer),
         reads_history=gate.keeps_history,

@@ -2,18 +2,21 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import polars as pl
 
 from fraudgate.arrays import Flags, Floats, Ints
 from fraudgate.errors import DataError
+from fraudgate.inputs.assembly import Assembler
 from fraudgate.inputs.event_types import fell_through, mask_of
 from fraudgate.inputs.files.cells import Cells, as_text
 from fraudgate.inputs.files.table import ROW, Table
 from fraudgate.inputs.payments import Payments, Rows, Texts
-from fraudgate.inputs.requests import reader_for
-from fraudgate.inputs.schema import Field, Schema
+from fraudgate.inputs.readers import reader_for
+from fraudgate.inputs.schema import TIME_KEY, Field, Schema
+from fraudgate.times import iso
 
 LABEL_SOURCE = "label_source"
 """Marks a file as an export of the ledger, in which an "estimated" label is a probability."""
@@ -44,6 +47,8 @@ class Records:
     """False for an export's newest period, from which approvals that still await a label were left out."""
     outcomes: Ints
     """The events in the schema's outcome column, as a bit mask with `1 << code` for each. 0 without the column."""
+    always_filled: frozenset[str] = frozenset()
+    """The given columns that have no empty cell."""
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -53,7 +58,8 @@ class Records:
         return np.where((self.labels == 1) & ~self.estimated, 1.0, 0.0)
 
     def take(self, rows: Rows) -> "Records":
-        return Records(self.payments.take(rows), **{name: getattr(self, name)[rows] for name in ("ids", *_ARRAYS)})
+        arrays = {name: getattr(self, name)[rows] for name in ("ids", *_ARRAYS)}
+        return Records(self.payments.take(rows), **arrays)
 
     def require_distinct_ids(self, table: Table, column: str) -> None:
         repeated = self.ids.is_not_null() & ~self.ids.is_first_distinct()
@@ -76,79 +82,130 @@ def read_all(table: Table, schema: Schema, *, labelled: bool = True) -> Records:
     chunks = list(read_chunks(table, schema, labelled=labelled))
     if not chunks:
         raise DataError(f"{table.path} has a header and no rows.")
-    parts = [chunk.payments for chunk in chunks]
-    payments = Payments.of(
-        schema,
-        np.concatenate([part.numbers for part in parts]),
-        {name: _joined([part.texts[name] for part in parts]) for name in schema.textual},
-        np.concatenate([part.times for part in parts]) if schema.time else None,
-    )
+    payments = Payments.joined(schema, [chunk.payments for chunk in chunks])
     arrays = {name: np.concatenate([getattr(chunk, name) for chunk in chunks]) for name in _ARRAYS}
-    return Records(payments, ids=pl.concat([chunk.ids for chunk in chunks], rechunk=True), **arrays)
+    filled = frozenset.intersection(*[chunk.always_filled for chunk in chunks])
+    return Records(
+        payments, ids=pl.concat([chunk.ids for chunk in chunks], rechunk=True), always_filled=filled, **arrays
+    )
 
 
-def _joined(parts: Sequence[Texts]) -> Texts:
-    merged = Texts.of([value for part in parts for value in part.values])
-    starts = np.cumsum([0, *(len(part.values) for part in parts)])
-    codes = [merged.codes[start + part.codes] for start, part in zip(starts, parts, strict=False)]
-    return Texts(np.concatenate(codes), merged.values)
+def require_label(table: Table, schema: Schema) -> None:
+    table.require(_behind(schema.label, table, schema))
+
+
+def already_derived(table: Table, schema: Schema) -> list[str]:
+    """The derived fields to take from an export as they stand, since it lacks the plain values to derive them again."""
+    ready: list[str] = []
+    plain = {name for name in schema.recorded.keys() - schema.secret if name in table}
+    for name in schema.reads if LABEL_SOURCE in table else ():
+        given = [field.name for field in schema.plan([name], ready).given]
+        is_known_later = name in (schema.label, schema.outcome, schema.label_time)
+        is_lost = name in schema.kinds and (name in given or not plain.issuperset(given))
+        if name in table and (is_known_later or is_lost):
+            ready.append(name)
+    return ready
+
+
+def _behind(name: str, table: Table, schema: Schema) -> list[str]:
+    """The columns that a file needs in order to give the label, the outcome or the label's time."""
+    if name not in schema.derived or name in already_derived(table, schema):
+        return [name]
+    return [field.name for field in schema.plan([name]).given]
 
 
 class _Reader:
     def __init__(self, table: Table, schema: Schema, labelled: bool) -> None:
         self._schema = schema
         self._cells = Cells(table, decimal=schema.decimal, time_format=schema.time_format)
+        ready = already_derived(table, schema)
+        self._assembler = Assembler(schema, ready)
+        if LABEL_SOURCE in table:
+            _refuse_deriving_from_hashes(table, schema, ready)
         extras = [schema.id, *filter(None, [schema.outcome])]
-        if labelled and schema.label in table:
+        if labelled and all(name in table for name in _behind(schema.label, table, schema)):
             extras += [schema.label, schema.label_time or LABEL_REPORTED_AT, LABEL_SOURCE, PERIOD_SETTLED]
-        self.columns = [field.name for field in schema.fields if field.required or field.name in table]
-        self.columns += [name for name in extras if name in table]
+        extras = [name for name in extras if all(each in table for each in _behind(name, table, schema))]
+        self.columns = [field.name for field in self._assembler.given if field.required or field.name in table]
+        self.columns += [each for name in extras for each in _behind(name, table, schema)]
+        self._later = [name for name in extras if name in schema.derived and name not in ready]
 
     def records(self, chunk: pl.DataFrame) -> Records:
-        schema, cells = self._schema, self._cells
-        absent = [field.name for field in schema.fields if field.name not in chunk.columns]
+        schema, cells, assembler = self._schema, self._cells, self._assembler
+        absent = [field.name for field in assembler.given if field.name not in chunk.columns]
         chunk = chunk.with_columns(pl.lit(None).alias(name) for name in absent)
-        names = schema.names("number")
-        numbers = dict(zip(names, cells.numbers(chunk, names), strict=True))
-        numbers |= {name: cells.booleans(chunk, name) for name in schema.names("boolean")}
         times = cells.times(chunk, schema.time, schema.instant) if schema.time else None
-        texts = {}
-        for field in schema.fields:
-            if field.kind == "time":
-                self._check(chunk, field, np.isnan(times))  # type: ignore[arg-type]
-            elif field.name in numbers:
-                self._check(chunk, field, np.isnan(numbers[field.name]))
-                if not field.signed and (negative := numbers[field.name] < 0).any():
-                    cells.refuse(chunk, field.name, negative, "is negative, and no training amount was")
-            else:
-                texts[field.name] = self._texts(chunk, field)
-        matrix = np.empty((chunk.height, len(schema.numeric)))
-        for column, name in enumerate(schema.numeric):
-            matrix[:, column] = numbers[name]
-        payments = Payments.of(schema, matrix, {name: texts[name] for name in schema.textual}, times)
+        if times is not None and (untimed := np.isnan(times)).any():
+            empty = next((name for name in schema.time if chunk[name][int(untimed.argmax())] is None), schema.time[0])
+            cells.refuse(chunk, empty, untimed, "is empty. Fill it in or remove the row", secret=True)
+        # The ledger keeps a time in one or two columns as ISO 8601, so their own spelling is not needed.
+        columns = self._columns(
+            chunk, [each for each in assembler.given if each.kind != "time" or self._needs_time_cells()]
+        )
+        filled = frozenset(name for name, column in columns.items() if not _missing(column).any())
+        numbers = np.empty((chunk.height, len(assembler.numeric)))
+        for at, name in enumerate(assembler.numeric):
+            numbers[:, at] = columns.pop(name)
         ids = pl.repeat(None, chunk.height, dtype=pl.String, eager=True)
         if schema.id in chunk.columns:
             ids = cells.ids(chunk, schema.id)
+        chunk = chunk.with_columns(self._derived_later(chunk, times))
         outcomes = self._outcomes(chunk)
-        return Records(payments, chunk[ROW].to_numpy(), ids, *self._labels(chunk, outcomes), outcomes)
+        payments = assembler.of_columns(numbers, columns, times)
+        return Records(payments, chunk[ROW].to_numpy(), ids, *self._labels(chunk, outcomes), outcomes, filled)
 
-    def _check(self, chunk: pl.DataFrame, field: Field, missing: Flags) -> None:
-        if field.required and missing.any():
-            why = "is empty or marked as missing, and is required. Fill it in, or train with it listed as `optional`"
-            if field.kind in ("time", "currency"):
-                why = "is empty. Fill it in or remove the row"
-            self._cells.refuse(chunk, field.name, missing, why, secret=True)
+    def _needs_time_cells(self) -> bool:
+        schema = self._schema
+        is_read = any(name in names for name in schema.time for names in schema.reads.values())
+        return len(schema.time) > 2 or (len(schema.time) == 2 and is_read)
 
-    def _texts(self, chunk: pl.DataFrame, field: Field) -> Texts:
-        read = reader_for(field.kind, self._schema)
-        column = self._cells.texts(chunk, field.name, read, secret=field.kind == "entity")
-        self._check(chunk, field, column.missing())
-        if field.kind == "currency" and (currency := self._schema.currency):
-            other = np.array([value not in (None, currency.code.upper()) for value in column.values])
-            if other[column.codes].any():
-                why = f"is not {currency.code}, the currency of the model and its costs. Convert or remove the row"
-                self._cells.refuse(chunk, field.name, other[column.codes], why)
-        return column
+    def _columns(self, chunk: pl.DataFrame, fields: Sequence[Field]) -> dict[str, Any]:
+        schema, cells = self._schema, self._cells
+        names = [field.name for field in fields if field.kind == "number"]
+        columns: dict[str, Any] = dict(zip(names, cells.numbers(chunk, names), strict=True))
+        for field in fields:
+            name = field.name
+            if field.kind == "boolean":
+                columns[name] = cells.booleans(chunk, name)
+            elif field.kind == "date":
+                columns[name] = cells.times(chunk, [name], schema.date)
+            elif field.kind != "number":
+                is_secret = field.kind in ("entity", "text")
+                columns[name] = cells.texts(chunk, name, reader_for(field, schema), secret=is_secret)
+            column = columns[name]
+            if field.required and (missing := _missing(column)).any():
+                why = (
+                    "is empty or marked as missing, and is required. Fill it in, or train with it listed as `optional`"
+                )
+                if field.kind in ("time", "currency"):
+                    why = "is empty. Fill it in or remove the row"
+                cells.refuse(chunk, name, missing, why, secret=True)
+            if not field.signed and (negative := column < 0).any():
+                cells.refuse(chunk, name, negative, "is negative, and no training amount was")
+        return columns
+
+    def _derived_later(self, chunk: pl.DataFrame, times: Floats | None) -> list[pl.Series]:
+        """A derived label, outcome or label's time, as the column that a file could have had."""
+        if not self._later:
+            return []
+        from fraudgate.inputs.derivation import Derivation  # sqlglot loads only for bundles that need it.
+
+        steps, given = self._schema.plan(self._later)
+        columns: dict[str, Any] = {
+            name: column.cells() if isinstance(column, Texts) else column
+            for name, column in self._columns(chunk, given).items()
+        }
+        columns[TIME_KEY] = times
+        derivation = Derivation(self._schema, steps, given)
+        derivation.add_to(columns, chunk.height)
+        found = []
+        for name in self._later:
+            kind, cells = derivation.types[name], columns[name]
+            if kind == "time":
+                cells = [iso(each) if each == each else None for each in cells.tolist()]
+            is_text = kind in ("text", "time")
+            found.append(pl.Series(name, cells, pl.String) if is_text else pl.Series(name, cells, nan_to_null=True))
+        return found
 
     def _outcomes(self, chunk: pl.DataFrame) -> Ints:
         if (name := self._schema.outcome) is None or name not in chunk.columns:
@@ -174,3 +231,17 @@ class _Reader:
         if (label_time := schema.label_time or LABEL_REPORTED_AT) in chunk.columns:
             reported_at = cells.times(chunk, [label_time], schema.instant)
         return labels, estimated, unknown & np.isnan(labels), reported_at, settled
+
+
+def _missing(column: Texts | Floats) -> Flags:
+    return column.missing() if isinstance(column, Texts) else np.isnan(column)
+
+
+def _refuse_deriving_from_hashes(table: Table, schema: Schema, ready: Sequence[str]) -> None:
+    for name in schema.plan(schema.kinds, ready).steps:
+        for each in schema.reads[name]:
+            if each in schema.secret or (each not in table and each in {field.name for field in schema.sources}):
+                raise DataError(
+                    f'{table.path} is an export, which lacks the plain values of "{each}", so "{name}" cannot be '
+                    "derived from it. Use your own file of payments, or leave that field out."
+                )
