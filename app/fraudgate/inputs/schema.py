@@ -8,9 +8,10 @@ from zoneinfo import ZoneInfo
 
 from pydantic import AfterValidator, BeforeValidator, ValidationInfo, model_validator
 
-from fraudgate.documents import Document, read_text, read_toml, unless_default
+from fraudgate.documents import Document, unless_default
 from fraudgate.inputs import card_numbers, values
 from fraudgate.inputs.currencies import Currency
+from fraudgate.inputs.toml_files import read_text, read_toml
 
 DEFAULT_ID = "transaction_id"
 DEFAULT_LABEL_WAIT = "30d"
