@@ -17,7 +17,7 @@ from fraudgate.inputs.files.table import Table
 from fraudgate.inputs.payments import Payments
 from fraudgate.inputs.schema import Schema, SchemaFile
 from fraudgate.jobs.scoring import history_of
-from fraudgate_training.data import columns
+from fraudgate_training.data import columns, refusals
 from fraudgate_training.data.leaks import refuse_leaks
 
 FEWEST_OF_A_CLASS = 10
@@ -83,8 +83,10 @@ def load(
         schema_file = columns.default_schema(table, label)
     elif label:
         schema_file = schema_file.model_copy(update={"label": label})
+    refusals.refuse_omissions(table, schema_file)
     schema = columns.resolve(table, schema_file)
     records = read_all(table, schema)
+    refusals.refuse_card_categories(path, schema, records.payments)
     schema = columns.as_found(schema, records)
     _refuse_name_clashes(schema)
     rows, notes = rows_to_fit(records, table, schema, since)

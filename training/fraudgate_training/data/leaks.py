@@ -20,12 +20,9 @@ def refuse_leaks(path: Path, schema: Schema, payments: Payments, labels: Floats)
             continue
         if name in schema.numeric:
             column = payments.numbers[:, schema.numeric.index(name)]
-            finding = None if name == schema.amount else _numbers_the_rows(column)
-            finding = finding or _gives_label_away(np.unique(column, return_inverse=True)[1], labels, column)
+            finding = leak_in_numbers(column, labels, is_amount=name == schema.amount)
         else:
-            codes = payments.texts[name].codes
-            unique = len(codes) >= 100 and len(np.unique(codes)) > 0.95 * len(codes)
-            finding = "identifies the row" if unique else _gives_label_away(codes, labels, None)
+            finding = leak_in_category(payments.texts[name].codes, labels)
         if finding:
             findings.append(f'"{name}" {finding}')
     if findings:
@@ -34,6 +31,20 @@ def refuse_leaks(path: Path, schema: Schema, payments: Payments, labels: Floats)
             "`ignore` in the schema (or as its `id` or `time`), or under `trusted` if it is an honest input that "
             "is known before the payment is decided."
         )
+
+
+def leak_in_numbers(column: Floats, labels: Floats | None, *, is_amount: bool = False) -> str | None:
+    """Why the column cannot be an input, as a phrase that follows its name."""
+    finding = None if is_amount else _numbers_the_rows(column)
+    if finding or labels is None:
+        return finding
+    return _gives_label_away(np.unique(column, return_inverse=True)[1], labels, column)
+
+
+def leak_in_category(codes: Ints, labels: Floats | None) -> str | None:
+    if len(codes) >= 100 and len(np.unique(codes)) > 0.95 * len(codes):
+        return "identifies the row"
+    return None if labels is None else _gives_label_away(codes, labels, None)
 
 
 def _numbers_the_rows(column: Floats) -> str | None:

@@ -1,20 +1,33 @@
 """What a file's columns look like, judged by a sample of their cells."""
 
 import re
+from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Literal
 
 import polars as pl
 
 from fraudgate.errors import DataError
-from fraudgate.inputs import values
-from fraudgate.inputs.card_numbers import passes_luhn
+from fraudgate.inputs import card_numbers, values
 from fraudgate.inputs.event_types import mask_of
 from fraudgate.inputs.files.cells import as_text, spelt_as, without_missing
+from fraudgate.inputs.files.records import EXPORT_COLUMNS, LABEL_SOURCE
 from fraudgate.inputs.files.table import ROW, Table
+from fraudgate_training.data.names import CARD, ID, TOKEN, subject_of, vocabulary, words_of
 
 _SAMPLE_PER_CHUNK = 1024
 _LONG_DIGITS = r"\d{12,19}(\.0+)?|\d{4}([ -]\d{3,6}){2,4}|\d[.,]\d*[eE]\+1[2-8]|" + values.IN_THOUSANDS
+MASKED_CARD = (
+    r"(?i)\d{4}[\d -]*(?:[*x•●·#][*x•●·# -]+|[*…]|\.\.+)\d{4}\b|(?:[*•●·#][ -]?){2,}\d{4}\b|\b(?:x[ -]?){4,}\d{4}\b"
+    r"|\d{6}[*x•●·#]{6}|\bending (?:in |with )?\d{4}\b|^(?:visa|mastercard|amex|discover)\W{1,4}\d{4}$"
+)
+_CARD_TOKEN = rf"^(?:(?:card|tok|pm|src)_(?:[a-zA-Z]*[0-9]|[a-zA-Z]{20})|ccof:|sq-1-|{values.HASH})"
+"""How gateways, and our own exports, begin what stands for a card."""
+_OTHER_TOKENS = vocabulary("device browser session tls ja user agent")
+_MOST_KINDS_OF_CARD = 20
+"""A column with no more values than this may hold brands, or number each customer's cards."""
 
 
 @dataclass(frozen=True)
@@ -26,38 +39,109 @@ class Profile:
     sample: pl.Series
     """Cells from all over the file, as text, without the empty ones."""
 
+    @cached_property
+    def words(self) -> frozenset[str]:
+        return frozenset(words_of(self.name))
+
+    @cached_property
+    def distinct(self) -> pl.Series:
+        return self.sample.unique(maintain_order=True)
+
     @property
     def distinct_share(self) -> float:
-        return self.sample.n_unique() / max(len(self.sample), 1)
+        return len(self.distinct) / max(len(self.sample), 1)
+
+    def mostly(self, pattern: str, share: float = 0.9) -> bool:
+        """Whether at least `share` of the cells contain `pattern`. False for an empty column."""
+        return self.sample.str.contains(pattern).sum() >= max(share * len(self.sample), 1)
+
+    @cached_property
+    def holds_whole_card_numbers(self) -> bool:
+        """Requires the Luhn check, because barcodes and merchant numbers have `long_digits` too."""
+        cells = self.distinct.head(200).to_list()
+        if self.long_digits:
+            return sum(card_numbers.passes_luhn(re.sub(r"\.0+$|\D", "", cell)) for cell in cells) >= 0.8 * len(cells)
+        within = sum(any(each.is_of_a_major_scheme for each in card_numbers.find(cell)) for cell in cells)
+        return self.looks == "text" and within > len(cells) / 2
+
+    @cached_property
+    def holds_masked_card_numbers(self) -> bool:
+        """A tenth of the values is enough, since such a column may also name wallets and banks."""
+        return self.distinct.str.contains(MASKED_CARD).sum() > len(self.distinct) / 10
 
     @property
     def holds_card_numbers(self) -> bool:
-        """Also requires the Luhn check, because barcodes and merchant numbers have `long_digits` too."""
-        keys = [re.sub(r"\.0+$|\D", "", cell) for cell in self.sample.unique().sort().head(200)]
-        return self.long_digits and sum(map(passes_luhn, keys)) >= 0.8 * len(keys)
+        return self.holds_whole_card_numbers or self.holds_masked_card_numbers
+
+    @property
+    def holds_card_tokens(self) -> bool:
+        """Fingerprints, tokens, hashes or ids of cards. Most are random text, so only the name can tell."""
+        if self.mostly(_CARD_TOKEN, 0.5):
+            return True
+        subject, ending = subject_of(self.name), words_of(self.name)[-1:]
+        is_token = bool(TOKEN.intersection(ending)) and not self.words & _OTHER_TOKENS
+        is_of_a_card = subject in CARD or (subject in ("method", "source") and bool(ID.intersection(ending)))
+        if is_token and (is_of_a_card or self.words & CARD or subject in ("", "payment", "network", "recurring")):
+            return self.looks != "boolean" and self.mostly(r"^\S{4,}$")
+        return is_of_a_card and len(self.distinct) > _MOST_KINDS_OF_CARD and self.mostly(r"^\S*\d\S*$", 0.5)
+
+    @property
+    def holds_last_digits(self) -> bool:
+        """A card's last four digits, which may have lost their leading zeros."""
+        named = self.words >= {"last", "4"} or self.words >= {"last", "four"} or "lastfour" in self.words
+        named = named or bool(self.words & CARD and self.words & {"suffix", "summary", "ending", "digits"})
+        return named and not self.words & {"first", "phone", "ssn", "count"} and self.mostly(r"^\d{1,4}(\.0)?$")
+
+    @property
+    def identifies_cards(self) -> bool:
+        return self.holds_card_numbers or self.holds_card_tokens or self.holds_last_digits
 
     @property
     def holds_event_types(self) -> bool:
         try:
-            return self.looks == "text" and all(map(mask_of, self.sample.unique()))
+            return self.looks == "text" and all(map(mask_of, self.distinct))
         except ValueError:
             return False
 
 
 def profiles(table: Table, names: list[str]) -> dict[str, Profile]:
+    sample = sample_of(table, table.chunks(names or table.columns[:1]))
+    return {column.name: profile_of(column) for column in sample if column.name in names}
+
+
+def own_columns(table: Table) -> list[str]:
+    """The columns, less those that an export of the ledger adds."""
+    return [name for name in table.columns if LABEL_SOURCE not in table or name not in EXPORT_COLUMNS]
+
+
+def sample_of(table: Table, chunks: Iterable[pl.DataFrame]) -> pl.DataFrame:
     samples = [
         chunk.drop(ROW).sample(min(chunk.height, _SAMPLE_PER_CHUNK * (1 if number else 8)), seed=0)
-        for number, chunk in enumerate(table.chunks(names or table.columns[:1]))
+        for number, chunk in enumerate(chunks)
     ]
     if not samples:
         raise DataError(f"{table.path} has a header and no rows.")
-    return {column.name: _profile(column) for column in pl.concat(samples) if column.name in names}
+    return pl.concat(samples, how="vertical_relaxed")
 
 
-def _profile(column: pl.Series) -> Profile:
+def readable_profiles(sample: pl.DataFrame) -> list[Profile]:
+    """Leaves out the columns that cannot be read as text, such as lists."""
+    found = []
+    for column in sample:
+        with suppress(DataError):
+            found.append(profile_of(column))
+    return found
+
+
+def as_numbers(text: pl.Series) -> pl.Series:
+    """The cells under whichever decimal mark reads more of them; null where there is no number."""
+    return max((spelt_as(text, mark) for mark in ".,"), key=pl.Series.count)
+
+
+def profile_of(column: pl.Series) -> Profile:
     text = as_text(column).drop_nulls()
     filled = without_missing(text).drop_nulls()
-    numbers = max(spelt_as(filled, mark).count() for mark in ".,")
+    numbers = as_numbers(filled).count()
     long_digits = filled.str.contains(f"^({_LONG_DIGITS})$").sum()
     looks: Literal["number", "boolean", "text"] = "text"
     # A column with a few bad cells is still numeric, so that reading it gives an error that names the cell.
