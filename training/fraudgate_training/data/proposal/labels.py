@@ -93,9 +93,7 @@ def propose_reports(survey: Survey, draft: Draft, timing: Timing, frauds: Floats
     # Without a delay, a fraud that has no report time would count in history from the moment it was paid.
     if undated:
         draft.set("label_delay", "30d", "How long until a fraud is usually reported.")
-    draft.set(
-        "label_maturity", "120d", "When an unreported approval counts as legitimate. Chargebacks take 30d to 120d."
-    )
+    draft.set("label_maturity", "120d", "When an unreported approval is legitimate. Chargebacks take up to 120d.")
 
 
 def _statuses(profile: Profile) -> list[str]:
