@@ -23,7 +23,7 @@ class Proposal:
         (frame.write_csv if name.endswith(".csv") else frame.write_ndjson)(name)
         self.text = propose(self.path)
         self.keys = {"ignore": [], "entities": {}, "derived": {}} | tomllib.loads(self.text)
-        self.questions = re.findall(r'(?m)^(\w+) = [^#]*"\?"', self.text)
+        self.questions = re.findall(r'(?m)^(\w+) = [^#\n]*"\?"', self.text)
 
     def __getitem__(self, key):
         return self.keys.get(key)
@@ -236,7 +236,7 @@ def test_odd_names_stay_text():
 def test_no_card_number_is_printed():
     frame = plain(card=pl.col("pan"), time=pl.col("pan"), currency=pl.col("pan"), fraud=pl.col("pan"), is_fraud=None)
     assert not re.search(r"\d{6}", Proposal(frame).text)
-    frame.write_csv("headless.csv", include_header=False)
+    plain(card=pl.col("pan")).write_csv("headless.csv", include_header=False)
     with pytest.raises(DataError, match="names the columns") as refusal:
         propose(Path("headless.csv"))
     assert not re.search(r"\d{6}", str(refusal.value))

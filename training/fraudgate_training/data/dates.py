@@ -49,11 +49,9 @@ def holds_dates(profile: Profile) -> bool:
         return True
     if not profile.words & TIME:
         return False
-    return profile.mostly(_EPOCH) or profile.mostly(_COMPACT) or ("date" in profile.words and _counts_days(profile))
-
-
-def _counts_days(profile: Profile) -> bool:
-    return profile.mostly(_SERIAL_DAY, 1)
+    return (
+        profile.mostly(_EPOCH) or profile.mostly(_COMPACT) or ("date" in profile.words and profile.mostly(_SERIAL_DAY))
+    )
 
 
 def holds_epoch_times(profile: Profile) -> bool:

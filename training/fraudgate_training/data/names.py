@@ -21,6 +21,8 @@ BIRTH = vocabulary("birth birthday dob born")
 EXPIRY = vocabulary("exp expiry expiration expires")
 PAST = vocabulary("previous prev prior past historical lifetime avg average mean median count since")
 """These mark a summary of earlier payments."""
+MEASURES = PAST | vocabulary("is has n new same per from distance days age total amount balance score risk match")
+"""These mark a fact about something, and not its id."""
 
 _PARTS = (PAYMENT | CARD | CUSTOMER | MERCHANT | ID | TIME | FRAUD | BIRTH | EXPIRY) - {"at", "no", "par", "mid"}
 _PARTS |= vocabulary(

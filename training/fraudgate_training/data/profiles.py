@@ -15,7 +15,7 @@ from fraudgate.inputs.event_types import mask_of
 from fraudgate.inputs.files.cells import as_text, spelt_as, without_missing
 from fraudgate.inputs.files.records import EXPORT_COLUMNS, LABEL_SOURCE
 from fraudgate.inputs.files.table import ROW, Table
-from fraudgate_training.data.names import CARD, ID, TOKEN, subject_of, vocabulary, words_of
+from fraudgate_training.data.names import CARD, ID, MEASURES, TOKEN, subject_of, vocabulary, words_of
 
 _SAMPLE_PER_CHUNK = 1024
 _LONG_DIGITS = r"\d{12,19}(\.0+)?|\d{4}([ -]\d{3,6}){2,4}|\d[.,]\d*[eE]\+1[2-8]|" + values.IN_THOUSANDS
@@ -78,6 +78,8 @@ class Profile:
         """Fingerprints, tokens, hashes or ids of cards. Most are random text, so only the name can tell."""
         if self.mostly(_CARD_TOKEN, 0.5):
             return True
+        if self.words & MEASURES:
+            return False
         subject, ending = subject_of(self.name), words_of(self.name)[-1:]
         is_token = bool(TOKEN.intersection(ending)) and not self.words & _OTHER_TOKENS
         is_of_a_card = subject in CARD or (subject in ("method", "source") and bool(ID.intersection(ending)))

@@ -47,8 +47,8 @@ def _refuse_currencies(table: Table, found: list[Profile], file: SchemaFile) -> 
         codes = currencies_in(pl.concat(as_text(chunk[name]).unique() for chunk in table.chunks([name])))
         if len(codes) > 1:
             raise DataError(
-                f'{table.path}: "{name}" holds {len(codes)} currencies, and the schema has no `currency`, so amounts in '
-                f'"{file.amount}" would be compared as if they were in one. Add `currency` with a rate for each; '
+                f'{table.path}: "{name}" holds {len(codes)} currencies, and the schema has no `currency`, so amounts '
+                f'in "{file.amount}" would be compared as if they were in one. Add `currency` with a rate for each; '
                 f"`fraudgate schema {table.path}` proposes the line. If the amounts are already in one currency, "
                 f'also list "{name}" under `trusted`.'
             )

@@ -69,7 +69,8 @@ class Draft:
         if self.has_questions:
             lines.append("# Training refuses this file until each question mark in quotes is replaced by an answer.")
         lines += ["", *self._lines, _line("categorical", self.categorical)]
-        lines += ["ignore = [", *(f"    {toml(name)},  # {why}" for name, why in self.ignored.items()), "]"]
+        if self.ignored:
+            lines += ["ignore = [", *(f"    {toml(name)},  # {why}" for name, why in self.ignored.items()), "]"]
         if self.inputs:
             lines.append(f"# Inputs as they stand: {toml(self.inputs)}")
         if self._derived:

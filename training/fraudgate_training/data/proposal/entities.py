@@ -8,7 +8,7 @@ import polars as pl
 from fraudgate.inputs import values
 from fraudgate.inputs.schema import DEFAULT_ID, MOST_ENTITIES
 from fraudgate_training.data.dates import holds_dates
-from fraudgate_training.data.names import CARD, CUSTOMER, EXPIRY, ID, MERCHANT, PAST, PAYMENT, vocabulary, words_of
+from fraudgate_training.data.names import CARD, CUSTOMER, EXPIRY, ID, MEASURES, MERCHANT, PAYMENT, vocabulary, words_of
 from fraudgate_training.data.profiles import Profile
 from fraudgate_training.data.proposal.draft import Draft
 from fraudgate_training.data.proposal.survey import Survey
@@ -28,7 +28,6 @@ _SUBJECTS = {
 }
 """In the order of [entities], where those with the most counterparts should come last."""
 _PAYERS = ("card", "customer", "device", "email")
-_MEASURES = PAST | vocabulary("is has n new same per of from distance days age total amount balance score risk match")
 _ENVELOPES = vocabulary("data object payload event")
 _FEWEST_VALUES = 10
 """A column with fewer is better as a category, unless it plainly holds payers."""
@@ -54,7 +53,7 @@ def propose_id(survey: Survey, draft: Draft) -> None:
 
 def _kind_by_name(profile: Profile) -> str | None:
     words = [word for word in words_of(profile.name) if word not in ID | {"address", "addr", "code"}]
-    if not words or profile.words & _MEASURES or profile.looks == "boolean" or profile.mostly(r"^-?\d+\.\d*[1-9]", 0.1):
+    if not words or profile.words & MEASURES or profile.looks == "boolean" or profile.mostly(r"^-?\d+\.\d*[1-9]", 0.1):
         # Some data sets save an IP address as a number with a fraction.
         return "ip" if words == ["ip"] else None
     if words[-1] in ("name", "account") and len(words) > 1 and words[-2] in MERCHANT | _SUBJECTS["recipient"]:

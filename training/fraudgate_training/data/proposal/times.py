@@ -146,7 +146,9 @@ def _propose(
     examples = _examples(survey, columns)
     named = [word for profile in columns for word in profile.words if len(word) > 2]
     zone = zone_named_by(named) or zone_named_by(re.findall(r"(?m) ([A-Z]{3,4})$", "\n".join(examples)))
-    is_local = not zone and dates.share_read(examples[:20], None, zone=None) == 0 and not _is_epoch(columns)
+    is_local = (
+        not zone and dates.share_read(examples[:20], None, zone=None) == 0 and not dates.holds_epoch_times(columns[0])
+    )
     zone_question = ""
     for profile in survey.free(holds_zones)[:1] if is_local else ():
         zone = zone_named_by(survey.cells(profile).drop_nulls().unique().to_list())
@@ -169,13 +171,9 @@ def _propose(
     if zone_question:
         draft.ask("timezone", zone_question)
     else:
-        assumed = "" if zone else " The file does not say, so correct it if need be."
-        draft.set("timezone", zone or "UTC", f"Of times that carry no offset, and of the hour of day.{assumed}")
+        note = "Assumed, as the times carry no offset. Correct it if need be." if is_local and not zone else ""
+        draft.set("timezone", zone or "UTC", note or "It also sets the hour of day.")
     return Timing(formats, ZoneInfo(zone or "UTC"))
-
-
-def _is_epoch(columns: list[Profile]) -> bool:
-    return dates.holds_epoch_times(columns[0])
 
 
 def _examples(survey: Survey, columns: list[Profile]) -> list[str]:
@@ -194,9 +192,8 @@ def _settled_by_others(survey: Survey, formats: list[str | None]) -> list[str | 
 def _format_question(columns: list[Profile], examples: list[str], formats: list[str | None]) -> str:
     if formats:
         choices = " or ".join(toml(each) for each in formats if each)
-        return (
-            f"Which number is the day in {re.split('[ T]', examples[0])[0][:10]}? No cell settles it. Write {choices}."
-        )
+        date = next(cell for cell in examples if dates.share_read([cell], formats[0])).split()[0]
+        return f"Which number is the day in {toml(date)}? No cell settles it. Write {choices}."
     if columns[0].looks == "number" and len(columns) == 1:
         return (
             f'Does {toml(columns[0].name)} count seconds? Then write "%s". If it counts days or anything else, '
