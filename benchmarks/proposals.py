@@ -19,10 +19,11 @@ from harness import run
 def proposed(data, earlier, since, seed, folder):
     schema, bundle, report = folder / "schema.toml", folder / f"bundle-{seed}", folder / f"report-{seed}"
     if not schema.exists():
-        run("schema", earlier, "--out", schema)
-    run("train", earlier, "--schema", schema, "--out", bundle, "--models", "xgboost", "--seed", seed)
-    run("evaluate", data, "--model", bundle, "--since", since, "--out", report)
-    return json.loads((report / "report.json").read_text())["models"]["xgboost"]["metrics"]["average_precision"]
+        run("schema", earlier, "--out", schema, cwd=folder)
+    run("train", earlier, "--schema", schema, "--out", bundle, "--models", "xgboost", "--seed", seed, cwd=folder)
+    run("evaluate", data, "--model", bundle, "--since", since, "--out", report, cwd=folder)
+    metrics = json.loads((report / "report.json").read_text())["models"]["xgboost"]["metrics"]
+    return metrics["average_precision"]["value"]
 
 
 def by_hand(frame, is_earlier, device_count, seed):

@@ -159,6 +159,15 @@ def test_rates_and_minor_units_are_questions_on_one_line():
     np.testing.assert_allclose(numbers(proposal.load("true", "0.006"), "amount"), expected)
 
 
+def test_whole_amounts_are_a_question_unless_they_are_too_small_for_cents():
+    assert Proposal(plain(amount=cents // 100)).questions == []
+    np.testing.assert_allclose(numbers(Proposal(plain(amount=cents)).load('"EUR"', "true"), "amount"), FACTS["amount"])
+
+
+def test_currencies_may_be_given_by_number():
+    assert Proposal(plain(ccy=one_of(978, 36)))["currency"] == {"column": "ccy", "code": "EUR", "rates": {"AUD": "?"}}
+
+
 @pytest.mark.parametrize(
     ("columns", "entities"),
     [

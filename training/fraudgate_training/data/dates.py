@@ -2,16 +2,16 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from datetime import UTC, datetime, tzinfo
+from datetime import UTC, tzinfo
 
 import polars as pl
 
 from fraudgate.inputs import values
+from fraudgate.inputs.instants import EPOCH_MS, LAST_EPOCH_SECOND, TEN_DIGIT_FORMATS, compact_pattern
 from fraudgate_training.data.names import BIRTH, EXPIRY, PAST, TIME, vocabulary
 from fraudgate_training.data.profiles import Profile
 
 CLOCK = r"\d\d?:\d\d(:\d\d([.,]\d+)?)?( ?[AaPp][Mm])?"
-EPOCH_MS = "epoch_ms"
 
 _MONTH = "(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
 _DATE = (
@@ -28,7 +28,7 @@ _COMPACT = rf"^(?:(?:19|20)\d\d{_MONTH_DAY}(?:\d{{4}}|\d{{6}})?|\d\d{_MONTH_DAY}
 _COMPACT_FORMATS = {
     6: ["%y%m%d", "%d%m%y", "%m%d%y"],
     8: ["%Y%m%d", "%d%m%Y", "%m%d%Y"],
-    10: ["%y%m%d%H%M"],
+    10: list(TEN_DIGIT_FORMATS),
     12: ["%Y%m%d%H%M", "%y%m%d%H%M%S"],
     14: ["%Y%m%d%H%M%S"],
 }
@@ -78,7 +78,9 @@ def date_parts(found: Sequence[Profile]) -> dict[str, Profile]:
 def examples_of(cells: pl.Series) -> list[str]:
     """A cell for each day and each spelling in a column, which is enough to test a format on all of it."""
     cell = pl.col("cell")
-    day = pl.when(cell.str.contains(r"^[\d.]{9,}$")).then(cell.str.head(6)).otherwise(cell.str.replace(CLOCK, ""))
+    # A number's last digits show whether it counts seconds or spells a time.
+    of_number = cell.str.head(6) + cell.str.tail(2).str.head(1)
+    day = pl.when(cell.str.contains(r"^[\d.]{9,}$")).then(of_number).otherwise(cell.str.replace(CLOCK, ""))
     frame = cells.drop_nulls().to_frame("cell").with_columns(day=day, length=cell.str.len_bytes())
     return frame.unique(["day", "length"], keep="first", maintain_order=True)["cell"].head(50_000).to_list()
 
@@ -107,11 +109,13 @@ def formats_of(examples: Sequence[str], zone: tzinfo = UTC) -> list[str | None]:
     usual = examples[len(examples) // 2]
     if re.fullmatch(r"\d+(\.\d+)?", usual):
         compact: list[str | None] = [
-            each for each in _COMPACT_FORMATS.get(len(usual), []) if all(_fits(cell, each) for cell in examples)
+            each
+            for each in _COMPACT_FORMATS.get(len(usual), [])
+            if all(re.fullmatch(compact_pattern(each), cell) for cell in examples)
         ]
         if compact or not re.match(_EPOCH, usual):
             return compact
-        guesses: list[str | None] = [None if float(usual) < values.LAST_EPOCH_SECOND else EPOCH_MS]
+        guesses: list[str | None] = [None if float(usual) < LAST_EPOCH_SECOND else EPOCH_MS]
     else:
         spread = examples[:: len(examples) // 5 + 1]
         guesses = [None, *dict.fromkeys(guess for cell in spread for guess in _guesses(cell, examples))]
@@ -119,14 +123,6 @@ def formats_of(examples: Sequence[str], zone: tzinfo = UTC) -> list[str | None]:
     best = max(shares.values())
     fitting = [guess for guess, share in shares.items() if share == best >= 0.9]
     return [None] if None in fitting else fitting
-
-
-def _fits(cell: str, time_format: str) -> bool:
-    """`values.instant` alone would not do, as it falls back to epoch seconds."""
-    try:
-        return datetime.strptime(cell, time_format).strftime(time_format) == cell  # noqa: DTZ007
-    except ValueError:
-        return False
 
 
 def _guesses(cell: str, examples: Sequence[str]) -> Iterator[str]:

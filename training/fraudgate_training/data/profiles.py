@@ -10,7 +10,7 @@ from typing import Literal
 import polars as pl
 
 from fraudgate.errors import DataError
-from fraudgate.inputs import card_numbers, values
+from fraudgate.inputs import card_numbers, identities, values
 from fraudgate.inputs.event_types import mask_of
 from fraudgate.inputs.files.cells import as_text, spelt_as, without_missing
 from fraudgate.inputs.files.records import EXPORT_COLUMNS, LABEL_SOURCE
@@ -21,8 +21,9 @@ _SAMPLE_PER_CHUNK = 1024
 _LONG_DIGITS = r"\d{12,19}(\.0+)?|\d{4}([ -]\d{3,6}){2,4}|\d[.,]\d*[eE]\+1[2-8]|" + values.IN_THOUSANDS
 MASKED_CARD = (
     r"(?i)\d{4}[\d -]*(?:[*x•●·#][*x•●·# -]+|[*…]|\.\.+)\d{4}\b|(?:[*•●·#][ -]?){2,}\d{4}\b|\b(?:x[ -]?){4,}\d{4}\b"
-    r"|\d{6}[*x•●·#]{6}|\bending (?:in |with )?\d{4}\b|^(?:visa|mastercard|amex|discover)\W{1,4}\d{4}$"
+    r"|\bending (?:in |with )?\d{4}\b|^(?:visa|mastercard|amex|discover)\W{1,4}\d{4}$"
 )
+"""A masked number within other text, or of another length than a card's."""
 _CARD_TOKEN = rf"^(?:(?:card|tok|pm|src)_(?:[a-zA-Z]*[0-9]|[a-zA-Z]{20})|ccof:|sq-1-|{values.HASH})"
 """How gateways, and our own exports, begin what stands for a card."""
 _OTHER_TOKENS = vocabulary("device browser session tls ja user agent")
@@ -67,7 +68,9 @@ class Profile:
     @cached_property
     def holds_masked_card_numbers(self) -> bool:
         """A tenth of the values is enough, since such a column may also name wallets and banks."""
-        return self.distinct.str.contains(MASKED_CARD).sum() > len(self.distinct) / 10
+        cells = self.distinct.head(500)
+        whole = pl.Series([identities.masked_card(cell) is not None for cell in cells], dtype=pl.Boolean)
+        return (whole | cells.str.contains(MASKED_CARD)).sum() > len(cells) / 10
 
     @property
     def holds_card_numbers(self) -> bool:

@@ -2,10 +2,11 @@
 
 import iso4217
 
+from fraudgate.inputs.files.amounts import currency_signs
 from fraudgate_training.data.currencies import CODES, currencies_in, holds_currencies
 from fraudgate_training.data.dates import holds_dates
 from fraudgate_training.data.names import DISPUTE, FRAUD, ID, PAST, PAYMENT, vocabulary
-from fraudgate_training.data.profiles import Profile
+from fraudgate_training.data.profiles import Profile, as_numbers
 from fraudgate_training.data.proposal.draft import QUESTION, Draft, Value, either, quoted, toml
 from fraudgate_training.data.proposal.survey import Survey, best
 
@@ -22,16 +23,18 @@ _OTHER_SUMS = (DISPUTE | FRAUD | PAST | ID) | vocabulary(
 _LATER_SUMS = vocabulary("net captured capturable settlement settled converted payout received payable")
 _MINOR = vocabulary("cents cent minor pence")
 _NEUTRAL = PAYMENT | _MINOR | vocabulary("money authorized authorised requested data object units in")
-_SIGNED = r"^[(+-]?[A-Z]{0,3}\p{Sc} ?-?\d|\d ?\p{Sc}$"
 _IN_MAJOR_UNITS = r"[.,]\d*[1-9]|[.,]00\b|\p{Sc}"
 """A lone ".0" is left out, as it is how many programs save a whole number."""
+_SMALL_CHANGE = 300
+_UNITS_QUESTION = "Every amount is whole: does 1050 mean 10.50 (true) or 1,050 (false)?"
 
 
 def _rank(profile: Profile) -> float:
     words = profile.words
     if words & _OTHER_SUMS or holds_currencies(profile) or holds_dates(profile) or not profile.mostly(r"\d", 0.5):
         return 0
-    rank = max((_RANKS.get(word, 0) for word in words), default=0) or 0.9 * profile.mostly(_SIGNED)
+    has_signs = profile.looks == "number" and currency_signs(profile.sample).count() > 0
+    rank = max((_RANKS.get(word, 0) for word in words), default=0) or 0.9 * has_signs
     if not rank or profile.mostly(r"^[01]$", 1):
         return 0
     others = words - _NEUTRAL - _RANKS.keys()
@@ -55,10 +58,12 @@ def propose_amount(survey: Survey, draft: Draft) -> None:
     elif amount.looks != "number":
         draft.ask("amount", f"{toml(amount.name)} does not read as numbers. Correct its cells and name it here.")
     elif amount.words & _MINOR and not survey.free(holds_currencies):
-        draft.set("amount", draft.derive(survey, "amount", f"{quoted(amount)} / 100", "Costs are in whole units."))
+        draft.set(
+            "amount", draft.derive(survey, "whole_amount", f"{quoted(amount)} / 100", "Costs are in whole units.")
+        )
         draft.ignored[amount.name] = "gives the amount"
     else:
-        draft.set("amount", amount.name, "" if _is_in_major_units(survey, amount) else "Costs are in its units.")
+        draft.set("amount", amount.name)
     _propose_currency(survey, draft, amount, sums)
 
 
@@ -67,13 +72,19 @@ def _looks_like_prices(profile: Profile) -> bool:
     return fits and profile.mostly(r"^\d+([.,]\d\d?)?$", 0.99) and profile.mostly(r"[.,]\d\d$", 0.3)
 
 
-def _is_in_major_units(survey: Survey, amount: Profile) -> bool:
-    return bool(survey.rows[amount.name].str.contains(_IN_MAJOR_UNITS).any())
+def _may_be_in_minor_units(survey: Survey, amount: Profile) -> bool:
+    """Not if a cell has a fraction or a currency sign, or if most payments would then be of small change."""
+    cells = survey.rows[amount.name]
+    is_large = as_numbers(cells).abs() >= _SMALL_CHANGE
+    return not cells.str.contains(_IN_MAJOR_UNITS).any() and is_large.sum() > is_large.count() / 4
 
 
 def _propose_currency(survey: Survey, draft: Draft, amount: Profile, sums: list[Profile]) -> None:
     found = survey.free(holds_currencies)
     if not found:
+        if not amount.words & _MINOR and _may_be_in_minor_units(survey, amount):
+            question = f"Which currency is it, such as EUR? {_UNITS_QUESTION}"
+            draft.ask("currency", question, {"code": QUESTION, "minor_units": QUESTION})
         return
     column = best(found, lambda p: len(p.words & amount.words) - len(p.words - amount.words - PAYMENT) / 10)[0]
     codes = currencies_in(survey.cells(column))
@@ -84,12 +95,12 @@ def _propose_currency(survey: Survey, draft: Draft, amount: Profile, sums: list[
     currency: dict[str, Value] = {"column": column.name}
     known = [code for code in codes if code in CODES]
     currency["code"] = known[0] if known else QUESTION
-    questions = [] if known else ["Its cells are not ISO 4217's three letters: convert them and propose again."]
+    questions = [] if known else ["Its cells are not ISO 4217's codes: convert them and propose again."]
     if amount.words & _MINOR:
         currency["minor_units"] = True
-    elif not _is_in_major_units(survey, amount) and any(iso4217.Currency(code).exponent for code in known):
+    elif _may_be_in_minor_units(survey, amount) and any(iso4217.Currency(code).exponent for code in known):
         currency["minor_units"] = QUESTION
-        questions.append("Every amount is whole: does 1050 mean 10.50 (true) or 1,050 (false)?")
+        questions.append(_UNITS_QUESTION)
     if len(known) > 1:
         currency["rates"] = dict.fromkeys(known[1:], QUESTION)
         questions.append(f"What is one whole unit of each currency worth in {known[0]}?")
