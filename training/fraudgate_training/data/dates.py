@@ -131,11 +131,12 @@ def _guesses(cell: str, examples: Sequence[str]) -> Iterator[str]:
         date, zone = cell[: clock.start()], cell[clock.end() :]
         seconds = ":%S" + (f"{clock[2][0]}%f" if clock[2] else "") if clock[1] else ""
         ending = f"%I:%M{seconds}{clock[3][:-2]}%p" if clock[3] else f"%H:%M{seconds}"
-        ending += re.sub(r"[A-Z][\w/]+$", "%Z", re.sub(r"(?:[+-]\d\d:?\d\d|(?<![A-Z])Z)$", "%z", zone))
+        if zone:
+            ending += " " * zone.startswith(" ") + ("%z" if re.fullmatch(r" ?([+-][\d:]+|Z)", zone) else "%Z")
     elif dotted := re.search(r"(?<= )\d\d?\.\d\d(\.\d\d)?$", cell):
         date, ending = cell[: dotted.start()], "%H.%M.%S" if dotted[1] else "%H.%M"
     numbers = re.findall(r"\d+", date)
-    if "%" in cell or re.search(r"\d", ending):  # A format is printed, so it must carry no digits from a cell.
+    if "%" in cell:
         return
     date = re.sub(rf"(?i)\b{_MONTH}|(?<=\d){_MONTH}", lambda name: "%b" if len(name[0]) == 3 else "%B", date)
     date = re.sub(r"(?i)^(?:mon|tue|wed|thu|fri|sat|sun)([a-z]*)", lambda name: "%A" if name[1] else "%a", date)

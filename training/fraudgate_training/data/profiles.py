@@ -57,6 +57,12 @@ class Profile:
         return self.sample.str.contains(pattern).sum() >= max(share * len(self.sample), 1)
 
     @cached_property
+    def is_a_measure(self) -> bool:
+        """Such as a flag, a count or a sum of money, which identifies nothing whatever it is about."""
+        has_fractions = self.looks == "number" and not self.long_digits and self.mostly(r"[.,]\d*[1-9]", 0.1)
+        return self.looks == "boolean" or has_fractions or bool(self.words & MEASURES)
+
+    @cached_property
     def holds_whole_card_numbers(self) -> bool:
         """Requires the Luhn check, because barcodes and merchant numbers have `long_digits` too."""
         cells = self.distinct.head(200).to_list()
@@ -81,13 +87,14 @@ class Profile:
         """Fingerprints, tokens, hashes or ids of cards. Most are random text, so only the name can tell."""
         if self.mostly(_CARD_TOKEN, 0.5):
             return True
-        if self.words & MEASURES:
+        if self.is_a_measure:
             return False
         subject, ending = subject_of(self.name), words_of(self.name)[-1:]
         is_token = bool(TOKEN.intersection(ending)) and not self.words & _OTHER_TOKENS
         is_of_a_card = subject in CARD or (subject in ("method", "source") and bool(ID.intersection(ending)))
         if is_token and (is_of_a_card or self.words & CARD or subject in ("", "payment", "network", "recurring")):
-            return self.looks != "boolean" and self.mostly(r"^\S{4,}$")
+            return self.mostly(r"^(\S*\d\S*|\S{10,})$", 0.5)
+        is_of_a_card = is_of_a_card and not self.words & {"first", "bin", "iin"}
         return is_of_a_card and len(self.distinct) > _MOST_KINDS_OF_CARD and self.mostly(r"^\S*\d\S*$", 0.5)
 
     @property

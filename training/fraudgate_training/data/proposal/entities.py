@@ -8,7 +8,7 @@ import polars as pl
 from fraudgate.inputs import values
 from fraudgate.inputs.schema import DEFAULT_ID, MOST_ENTITIES
 from fraudgate_training.data.dates import holds_dates
-from fraudgate_training.data.names import CARD, CUSTOMER, EXPIRY, ID, MEASURES, MERCHANT, PAYMENT, vocabulary, words_of
+from fraudgate_training.data.names import CARD, CUSTOMER, EXPIRY, ID, MERCHANT, PAYMENT, vocabulary, words_of
 from fraudgate_training.data.profiles import Profile
 from fraudgate_training.data.proposal.draft import Draft
 from fraudgate_training.data.proposal.survey import Survey
@@ -23,11 +23,13 @@ _SUBJECTS = {
     "email": vocabulary("email mail"),
     "ip": vocabulary("ip"),
     "merchant": MERCHANT,
-    "terminal": vocabulary("terminal tid pos atm"),
+    "terminal": vocabulary("terminal tid atm"),
     "recipient": vocabulary("recipient payee beneficiary receiver dest destination"),
 }
 """In the order of [entities], where those with the most counterparts should come last."""
 _PAYERS = ("card", "customer", "device", "email")
+_BUSINESSES = MERCHANT | _SUBJECTS["terminal"] | _SUBJECTS["recipient"]
+_ADDRESS = vocabulary("address addr")
 _ENVELOPES = vocabulary("data object payload event")
 _FEWEST_VALUES = 10
 """A column with fewer is better as a category, unless it plainly holds payers."""
@@ -52,21 +54,23 @@ def propose_id(survey: Survey, draft: Draft) -> None:
 
 
 def _kind_by_name(profile: Profile) -> str | None:
-    words = [word for word in words_of(profile.name) if word not in ID | {"address", "addr", "code"}]
-    if not words or profile.words & MEASURES or profile.looks == "boolean" or profile.mostly(r"^-?\d+\.\d*[1-9]", 0.1):
-        # Some data sets save an IP address as a number with a fraction.
-        return "ip" if words == ["ip"] else None
-    if words[-1] in ("name", "account") and len(words) > 1 and words[-2] in MERCHANT | _SUBJECTS["recipient"]:
+    words = [word for word in words_of(profile.name) if word not in ID | _ADDRESS]
+    if words == ["ip"] and profile.looks == "number":  # Some data sets save an address as a number, with a fraction.
+        return "ip"
+    # Two or three letters are a country or an airport.
+    if not words or profile.is_a_measure or profile.mostly(r"^[A-Za-z]{2,3}$"):
+        return None
+    if words[-1] in ("name", "account", "code") and _BUSINESSES.intersection(words[-2:-1]):
         words.pop()
     kind = next((kind for kind, subjects in _SUBJECTS.items() if words[-1] in subjects), None)
-    if kind not in ("email", "ip") and profile.words & {"address", "addr"}:
-        return None
-    # Without "id" in their name, devices and cards with spaces are models and brands.
-    return None if kind in ("card", "device") and not profile.words & ID and profile.mostly(" ", 0.2) else kind
+    is_a_street = kind not in ("email", "ip") and profile.words & _ADDRESS
+    is_an_order = kind == "merchant" and profile.words & {"reference", "ref"}
+    is_a_model = kind in ("card", "device") and not profile.words & ID and profile.mostly(" ", 0.2)
+    return None if is_a_street or is_an_order or is_a_model else kind
 
 
 def kind_of(profile: Profile) -> str | None:
-    if holds_dates(profile) or profile.holds_last_digits:
+    if holds_dates(profile) or profile.holds_last_digits or holds_bins(profile):
         return None
     named = _kind_by_name(profile)
     if profile.holds_masked_card_numbers or profile.holds_card_tokens:

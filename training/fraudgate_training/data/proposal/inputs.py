@@ -18,7 +18,7 @@ _AFTERWARDS = vocabulary(
     "status outcome decision result response reason error errors failure decline declined approved approval "
     "authorized authorised refused fee fees net commission markup interchange refund refunds refunded reversed "
     "captured paid settled settlement payout disbursement deposit converted after flagged reviewed delivered "
-    "avs cvc cvv liability"
+    "avs cvc cvv liability payable"
 )
 _OF_THE_LABEL = FRAUD | DISPUTE | vocabulary("label target scenario pattern")
 _PERSONAL = (BIRTH | EXPIRY) | vocabulary(
@@ -67,6 +67,8 @@ def _unwanted(profile: Profile, cells: pl.Series) -> str | None:
         return "is not known when a payment is scored"
     if words & _OF_THE_LABEL and not words & PAST:
         return "may give the label away"
+    if kind_of(profile) and len(profile.distinct) >= 10:
+        return "looks like an id"
     if _is_personal(profile):
         return "looks personal"
     if dates.holds_dates(profile) or profile.mostly(f"^{dates.CLOCK}$"):
@@ -110,7 +112,7 @@ def _is_an_id(profile: Profile) -> bool:
         return True
     named = words_of(profile.name)[-1:] in (("id",), ("uuid",), ("reference",), ("ref",), ("token",), ("fingerprint",))
     # Text with a few values is a category under any name.
-    return (named or kind_of(profile) is not None) and (profile.looks == "number" or len(profile.distinct) >= 10)
+    return named and (profile.looks == "number" or len(profile.distinct) >= 10)
 
 
 def _leak(profile: Profile, cells: pl.Series, frauds: Floats | None, is_category: bool) -> str | None:

@@ -129,7 +129,7 @@ def _propose_doubtful(survey: Survey, draft: Draft, dated: list[Profile]) -> Tim
         numbers = as_numbers(profile.sample).drop_nulls().to_numpy()
         if profile.looks == "text" or (len(numbers) and numbers.max() - numbers.min() > 2 * 86_400):
             return _propose(survey, draft, [profile], formats=[] if profile.looks == "number" else None)
-    if counters := [profile for profile in named if _is_in_order(as_numbers(survey.rows[profile.name]))]:
+    if counters := [p for p in named if p.words == {"step"} or _is_in_order(as_numbers(survey.rows[p.name]))]:
         question = f"{either(counters)} counts time, but not as dates or seconds. Convert it and propose again"
     elif dated:
         question = f"Is {either(dated)} the payment's time? If so, name it here and not under `ignore`"
