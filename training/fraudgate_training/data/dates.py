@@ -49,9 +49,7 @@ def holds_dates(profile: Profile) -> bool:
         return True
     if not profile.words & TIME:
         return False
-    return (
-        profile.mostly(_EPOCH) or profile.mostly(_COMPACT) or ("date" in profile.words and profile.mostly(_SERIAL_DAY))
-    )
+    return profile.mostly(_EPOCH) or profile.mostly(_COMPACT) or profile.mostly(_SERIAL_DAY, 1)
 
 
 def holds_epoch_times(profile: Profile) -> bool:

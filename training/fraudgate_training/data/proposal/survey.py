@@ -7,6 +7,7 @@ import polars as pl
 
 from fraudgate.errors import DataError
 from fraudgate.inputs.files.cells import as_text
+from fraudgate.inputs.files.layout import EVEN_ROWS
 from fraudgate.inputs.files.table import ROW, Table
 from fraudgate_training.data.profiles import MASKED_CARD, Profile, own_columns, readable_profiles, sample_of
 
@@ -16,9 +17,7 @@ _MOST_CELLS = 10_000_000
 class Survey:
     def __init__(self, table: Table) -> None:
         if len(table.columns) < 2:
-            raise DataError(
-                f"{table.path} reads as a single column. Check that it has a header, and as many cells in each row."
-            )
+            raise DataError(f"{table.path} reads as a single column. {EVEN_ROWS}")
         if any(re.search(rf"{MASKED_CARD}|\d(?:[ ,.'-]?\d){{11}}", name) for name in table.columns):
             raise DataError(
                 f"{table.path} has a long number, perhaps a card's, where a column's name should be. "
