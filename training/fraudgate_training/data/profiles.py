@@ -52,6 +52,10 @@ class Profile:
     def distinct_share(self) -> float:
         return len(self.distinct) / max(len(self.sample), 1)
 
+    def is_named(self, endings: frozenset[str]) -> bool:
+        """Whether the name's last word, which says what the cells are, is one of these."""
+        return not endings.isdisjoint(words_of(self.name)[-1:])
+
     def mostly(self, pattern: str, share: float = 0.9) -> bool:
         """Whether at least `share` of the cells contain `pattern`. False for an empty column."""
         return self.sample.str.contains(pattern).sum() >= max(share * len(self.sample), 1)
@@ -89,9 +93,9 @@ class Profile:
             return True
         if self.is_a_measure:
             return False
-        subject, ending = subject_of(self.name), words_of(self.name)[-1:]
-        is_token = bool(TOKEN.intersection(ending)) and not self.words & _OTHER_TOKENS
-        is_of_a_card = subject in CARD or (subject in ("method", "source") and bool(ID.intersection(ending)))
+        subject = subject_of(self.name)
+        is_token = self.is_named(TOKEN) and not self.words & _OTHER_TOKENS
+        is_of_a_card = subject in CARD or (subject in ("method", "source") and self.is_named(ID))
         if is_token and (is_of_a_card or self.words & CARD or subject in ("", "payment", "network", "recurring")):
             return self.mostly(r"^(\S*\d\S*|\S{10,})$", 0.5)
         is_of_a_card = is_of_a_card and not self.words & {"first", "bin", "iin"}
@@ -147,6 +151,8 @@ def readable_profiles(sample: pl.DataFrame) -> list[Profile]:
 
 def as_numbers(text: pl.Series) -> pl.Series:
     """The cells under whichever decimal mark reads more of them; null where there is no number."""
+    if (plain := text.cast(pl.Float64, strict=False).fill_nan(None)).count() == text.count():
+        return plain
     return max((spelt_as(text, mark) for mark in ".,"), key=pl.Series.count)
 
 

@@ -6,7 +6,17 @@ from fraudgate.arrays import Floats
 from fraudgate.inputs.files.cells import without_missing
 from fraudgate_training.data import dates
 from fraudgate_training.data.leaks import leak_in_category, leak_in_numbers
-from fraudgate_training.data.names import BIRTH, CUSTOMER, DISPUTE, EXPIRY, FRAUD, MERCHANT, PAST, vocabulary, words_of
+from fraudgate_training.data.names import (
+    BIRTH,
+    CUSTOMER,
+    DISPUTE,
+    EXPIRY,
+    FRAUD,
+    MERCHANT,
+    PAST,
+    TOKEN,
+    vocabulary,
+)
 from fraudgate_training.data.profiles import Profile, as_numbers
 from fraudgate_training.data.proposal.derived import LATITUDE, LONGITUDE
 from fraudgate_training.data.proposal.draft import Draft
@@ -50,11 +60,7 @@ def propose_inputs(survey: Survey, draft: Draft, frauds: Floats | None) -> None:
 
 
 def _holds_codes(profile: Profile) -> bool:
-    return (
-        bool(_CODES.intersection(words_of(profile.name)[-1:]))
-        and len(profile.distinct) > 2
-        and profile.mostly(r"^\d+$")
-    )
+    return profile.is_named(_CODES) and len(profile.distinct) > 2 and profile.mostly(r"^\d+$")
 
 
 def _unwanted(profile: Profile, cells: pl.Series) -> str | None:
@@ -75,7 +81,9 @@ def _unwanted(profile: Profile, cells: pl.Series) -> str | None:
         return "is another time than the payment's"
     if cells.n_unique() == 1:
         return "has one value"
-    if profile.looks == "text" and ((words & _FREE_TEXT and "." not in profile.name) or profile.mostly(r"^[\[{]")):
+    if profile.looks == "text" and profile.mostly(r"^[\[{]"):
+        return "holds lists"
+    if profile.looks == "text" and profile.is_named(_FREE_TEXT):
         return "is free text"
     return "looks like an id" if _is_an_id(profile) else None
 
@@ -110,7 +118,7 @@ def _is_personal(profile: Profile) -> bool:
 def _is_an_id(profile: Profile) -> bool:
     if profile.long_digits or (profile.looks == "text" and profile.distinct_share > 0.5):
         return True
-    named = words_of(profile.name)[-1:] in (("id",), ("uuid",), ("reference",), ("ref",), ("token",), ("fingerprint",))
+    named = profile.is_named(TOKEN | vocabulary("id uuid reference ref"))
     # Text with a few values is a category under any name.
     return named and (profile.looks == "number" or len(profile.distinct) >= 10)
 

@@ -11,7 +11,7 @@ from fraudgate.inputs.files.layout import EVEN_ROWS
 from fraudgate.inputs.files.table import ROW, Table
 from fraudgate_training.data.profiles import MASKED_CARD, Profile, own_columns, readable_profiles, sample_of
 
-_MOST_CELLS = 10_000_000
+_MOST_CELLS = 5_000_000
 
 
 class Survey:

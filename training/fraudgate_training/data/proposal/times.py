@@ -124,7 +124,10 @@ def _propose_doubtful(survey: Survey, draft: Draft, dated: list[Profile]) -> Tim
     )
     named = named or survey.free(lambda p: dates.holds_epoch_times(p) and _is_in_order(survey.rows[p.name]))
     if all(name in survey.table for name in ("Time", "V1", "V28")) and not dated:
-        return None  # ULB's Time counts from that file's first row, which no live caller can know.
+        for profile in survey.free(lambda p: p.words == {"time"}):
+            survey.take(profile)
+            draft.ignored[profile.name] = "counts from the ULB file's first row, which no live caller can know"
+        return None
     for profile in named:
         numbers = as_numbers(profile.sample).drop_nulls().to_numpy()
         if profile.looks == "text" or (len(numbers) and numbers.max() - numbers.min() > 2 * 86_400):
