@@ -1,7 +1,7 @@
 """What a file's columns look like, judged by a sample of their cells."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -140,13 +140,11 @@ def sample_of(table: Table, chunks: Iterable[pl.DataFrame]) -> pl.DataFrame:
     return pl.concat(samples, how="vertical_relaxed")
 
 
-def readable_profiles(sample: pl.DataFrame) -> list[Profile]:
-    """Leaves out the columns that cannot be read as text, such as lists."""
-    found = []
-    for column in sample:
+def readable_columns(frame: pl.DataFrame) -> Iterator[pl.Series]:
+    """The columns as text, less those that cannot be read so, such as bytes."""
+    for column in frame:
         with suppress(DataError):
-            found.append(profile_of(column))
-    return found
+            yield as_text(column)
 
 
 def as_numbers(text: pl.Series) -> pl.Series:

@@ -13,7 +13,7 @@ from fraudgate.inputs.schema import Schema, SchemaFile
 from fraudgate.inputs.values import folded
 from fraudgate_training.data.currencies import currencies_in, holds_currencies
 from fraudgate_training.data.dates import date_parts, holds_dates
-from fraudgate_training.data.profiles import Profile, own_columns, profile_of, readable_profiles, sample_of
+from fraudgate_training.data.profiles import Profile, own_columns, profile_of, readable_columns, sample_of
 
 
 def refuse_omissions(table: Table, file: SchemaFile) -> None:
@@ -22,7 +22,8 @@ def refuse_omissions(table: Table, file: SchemaFile) -> None:
     if not (lacks_time or lacks_currency):
         return
     # A payment's time and currency are in every row, so the first rows show which columns they are.
-    found = readable_profiles(sample_of(table, islice(table.chunks(own_columns(table)), 1)))
+    sample = sample_of(table, islice(table.chunks(own_columns(table)), 1))
+    found = [profile_of(column) for column in readable_columns(sample)]
     if lacks_time:
         _refuse_dates(table, found)
     if lacks_currency:

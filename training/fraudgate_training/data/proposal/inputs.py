@@ -56,7 +56,7 @@ def propose_inputs(survey: Survey, draft: Draft, frauds: Floats | None) -> None:
             (draft.categorical if is_category else draft.inputs).append(profile.name)
         elif profile.name not in in_entities:
             draft.ignored[profile.name] = why
-    draft.ignored |= dict.fromkeys(survey.unreadable, "holds lists or bytes")
+    draft.ignored |= dict.fromkeys(survey.unreadable, "cannot be read as text")
 
 
 def _holds_codes(profile: Profile) -> bool:

@@ -6,10 +6,9 @@ from collections.abc import Callable, Sequence
 import polars as pl
 
 from fraudgate.errors import DataError
-from fraudgate.inputs.files.cells import as_text
 from fraudgate.inputs.files.layout import EVEN_ROWS
 from fraudgate.inputs.files.table import ROW, Table
-from fraudgate_training.data.profiles import MASKED_CARD, Profile, own_columns, readable_profiles, sample_of
+from fraudgate_training.data.profiles import MASKED_CARD, Profile, own_columns, profile_of, readable_columns, sample_of
 
 _MOST_CELLS = 5_000_000
 
@@ -25,13 +24,21 @@ class Survey:
             )
         self.table = table
         names = own_columns(table)
-        self.profiles = readable_profiles(sample_of(table, table.chunks(names)))
-        readable = [profile.name for profile in self.profiles]
-        self.unreadable = [name for name in names if name not in readable]
-        self.rows, self._step = _evenly_spaced(table, readable)
-        """Rows from all over the file, in its order, as text. A file that is not large is here whole."""
+        self.rows = pl.DataFrame()
+        """Evenly spaced rows of the file, in its order, as text. A file that is not large is here whole."""
+        self._step = 1
+        sample = sample_of(table, map(self._keep_rows, table.chunks(names)))
+        self.profiles = [profile_of(column) for column in readable_columns(sample)]
+        self.unreadable = [name for name in names if name not in self.rows.columns]
         self._whole: dict[str, pl.Series] = {}
         self._taken: set[str] = set()
+
+    def _keep_rows(self, chunk: pl.DataFrame) -> pl.DataFrame:
+        """Passes the chunk on, so that one reading of the file gives both the rows and the profiles."""
+        self.rows = pl.concat([self.rows, _as_text(chunk.gather_every(self._step))], how="diagonal")
+        while self.rows.height * self.rows.width > _MOST_CELLS:
+            self.rows, self._step = self.rows.gather_every(2), 2 * self._step
+        return chunk
 
     def free(self, fits: Callable[[Profile], object] = lambda _: True) -> list[Profile]:
         """The columns that fit and have no role yet."""
@@ -57,17 +64,7 @@ class Survey:
 
 
 def _as_text(chunk: pl.DataFrame) -> pl.DataFrame:
-    return pl.DataFrame([as_text(column) for column in chunk if column.name != ROW])
-
-
-def _evenly_spaced(table: Table, names: list[str]) -> tuple[pl.DataFrame, int]:
-    """Every row, or every second, fourth and so on if there would be too many cells. Also gives that step."""
-    kept, step = pl.DataFrame(), 1
-    for chunk in table.chunks(names):
-        kept = kept.vstack(_as_text(chunk.gather_every(step)))
-        while kept.height * kept.width > _MOST_CELLS:
-            kept, step = kept.gather_every(2), 2 * step
-    return kept, step
+    return pl.DataFrame(list(readable_columns(chunk.drop(ROW))))
 
 
 def best(profiles: Sequence[Profile], rank: Callable[[Profile], float]) -> list[Profile]:
