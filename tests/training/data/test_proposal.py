@@ -215,6 +215,12 @@ def test_derived_fields_have_the_right_values():
     assert rows.payments.texts["card_bin"].cells() == FACTS["pan"].str.head(6).to_list()
 
 
+def test_a_sign_up_date_needs_no_clock():
+    rows = Proposal(plain(time=spelt("%d/%m/%Y %T"), member_since=signed_up.dt.strftime("%d/%m/%Y"))).load()
+    ages = FACTS.select((at - signed_up.dt.truncate("1d")).dt.total_seconds() / 86_400).to_series()
+    np.testing.assert_allclose(numbers(rows, "account_age_days"), ages)
+
+
 def test_what_comes_after_the_decision_or_is_personal_is_no_input():
     unwanted = {
         "state": one_of("Paid", "Pending"),
@@ -223,6 +229,8 @@ def test_what_comes_after_the_decision_or_is_personal_is_no_input():
         "refunded": row % 2,
         "x": if_fraud(amount),
         "line": row,
+        "hour_of_day": at.dt.hour(),
+        "month": at.dt.month(),
         "last_name": named("N{}", row % 7),
         "sex": one_of("F", "M"),
         "zip": named("0{}", row % 9 + 1000),

@@ -74,6 +74,12 @@ def test_nothing_that_identifies_a_card_is_a_category(name, cells):
         load({name: cells}, categorical=[name], trusted=[name])
 
 
+def test_a_fingerprint_is_no_category_under_a_derived_name():
+    columns, keys = {"card_fingerprint": named("fp{}Xy", "card")}, {"ignore": ["card_fingerprint"]}
+    with pytest.raises(DataError, match='"kind" identifies cards'):
+        load(columns, derived={"kind": "lower(card_fingerprint)"}, categorical=["kind"], **keys)
+
+
 def test_facts_about_cards_may_be_categories():
     columns = {
         "card": one_of("visa", "amex"),

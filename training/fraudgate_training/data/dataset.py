@@ -86,7 +86,7 @@ def load(
     refusals.refuse_omissions(table, schema_file)
     schema = columns.resolve(table, schema_file)
     records = read_all(table, schema)
-    refusals.refuse_card_categories(path, schema, records.payments)
+    refusals.refuse_card_categories(table, schema, records.payments)
     schema = columns.as_found(schema, records)
     _refuse_name_clashes(schema)
     rows, notes = rows_to_fit(records, table, schema, since)
@@ -97,7 +97,9 @@ def load(
     if hidden := [name for name in schema.categorical if name in schema.secret]:
         notes.append(f"{', '.join(hidden)}: used as an entity alone, so that the values stay out of the bundle.")
     # An export never has the ignored columns.
-    if LABEL_SOURCE not in table and (absent := [name for name in schema.ignore if name not in table]):
+    derived = set(map(values.folded, schema.derived))
+    absent = [name for name in schema.ignore if name not in table and values.folded(name) not in derived]
+    if absent and LABEL_SOURCE not in table:
         notes.append(f"{', '.join(absent)}: under `ignore`, and not in the file. Check the spelling.")
     if schema.entities and not (schema.label_delay or schema.label_time):
         notes.append("The schema has no label_delay, so history counts a fraud 30 days after its payment.")

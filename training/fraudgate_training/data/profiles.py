@@ -27,7 +27,7 @@ MASKED_CARD = (
 _CARD_TOKEN = rf"^(?:(?:card|tok|pm|src)_(?:[a-zA-Z]*[0-9]|[a-zA-Z]{20})|ccof:|sq-1-|{values.HASH})"
 """How gateways, and our own exports, begin what stands for a card."""
 _OTHER_TOKENS = vocabulary("device browser session tls ja user agent")
-_MOST_KINDS_OF_CARD = 20
+MOST_KINDS_OF_CARD = 20
 """A column with no more values than this may hold brands, or number each customer's cards."""
 
 
@@ -99,7 +99,7 @@ class Profile:
         if is_token and (is_of_a_card or self.words & CARD or subject in ("", "payment", "network", "recurring")):
             return self.mostly(r"^(\S*\d\S*|\S{10,})$", 0.5)
         is_of_a_card = is_of_a_card and not self.words & {"first", "bin", "iin"}
-        return is_of_a_card and len(self.distinct) > _MOST_KINDS_OF_CARD and self.mostly(r"^\S*\d\S*$", 0.5)
+        return is_of_a_card and len(self.distinct) > MOST_KINDS_OF_CARD and self.mostly(r"^\S*\d\S*$", 0.5)
 
     @property
     def holds_last_digits(self) -> bool:

@@ -1,7 +1,6 @@
 """Refusing a schema that overlooks a file's dates or currencies, or that would put cards in the bundle."""
 
 from itertools import islice
-from pathlib import Path
 
 import polars as pl
 
@@ -13,7 +12,15 @@ from fraudgate.inputs.schema import Schema, SchemaFile
 from fraudgate.inputs.values import folded
 from fraudgate_training.data.currencies import currencies_in, holds_currencies
 from fraudgate_training.data.dates import date_parts, holds_dates
-from fraudgate_training.data.profiles import Profile, own_columns, profile_of, readable_columns, sample_of
+from fraudgate_training.data.profiles import (
+    MOST_KINDS_OF_CARD,
+    Profile,
+    own_columns,
+    profile_of,
+    profiles,
+    readable_columns,
+    sample_of,
+)
 
 
 def refuse_omissions(table: Table, file: SchemaFile) -> None:
@@ -55,12 +62,20 @@ def _refuse_currencies(table: Table, found: list[Profile], file: SchemaFile) -> 
             )
 
 
-def refuse_card_categories(path: Path, schema: Schema, payments: Payments) -> None:
-    """Judges the values that would be kept, so that it covers derived categories too."""
+def refuse_card_categories(table: Table, schema: Schema, payments: Payments) -> None:
     for name in schema.names("category"):
-        if profile_of(pl.Series(name, payments.texts[name].values, pl.String)).identifies_cards:
+        kept = profile_of(pl.Series(name, payments.texts[name].values, pl.String))
+        if kept.identifies_cards or _is_made_of_tokens(table, schema, kept):
             raise DataError(
-                f'{path}: "{name}" identifies cards, as a masked number, a fingerprint or a token does, and a '
+                f'{table.path}: "{name}" identifies cards, as a masked number, a fingerprint or a token does, and a '
                 "category's values are kept in the bundle. Move it from `categorical` to [entities], where it is "
                 "hashed, or to `ignore`."
             )
+
+
+def _is_made_of_tokens(table: Table, schema: Schema, kept: Profile) -> bool:
+    """A token is often known by its column's name alone, which a derived field loses."""
+    if kept.name not in schema.derived or len(kept.distinct) <= MOST_KINDS_OF_CARD:
+        return False
+    sources = profiles(table, [field.name for field in schema.plan([kept.name]).given if field.name in table])
+    return any(each.identifies_cards and not each.holds_card_numbers for each in sources.values())

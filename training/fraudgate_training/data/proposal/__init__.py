@@ -21,6 +21,7 @@ def propose(path: Path) -> str:
         labels.propose_reports(survey, draft, timing, frauds)
         labels.propose_outcome(survey, draft)
         entities.propose_entities(survey, draft)
+        inputs.ignore_what_time_gives(survey, draft)
     derived.propose_derived(survey, draft, timing)
     inputs.propose_inputs(survey, draft, frauds)
     return draft.text()

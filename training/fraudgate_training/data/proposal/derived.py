@@ -26,7 +26,7 @@ def propose_derived(survey: Survey, draft: Draft, timing: Timing | None) -> None
 def _account_age(survey: Survey, draft: Draft, timing: Timing) -> None:
     # With only a few accounts, their age would be a clock.
     for profile in survey.free(lambda p: is_sign_up(p) and holds_dates(p) and len(p.distinct) >= 10):
-        if timing.reads(survey.cells(profile)):
+        if timing.with_dates_alone().reads(survey.cells(profile)):
             name = draft.derive(survey, "account_age_days", f"(payment_time - {quoted(profile)}) / 86400")
             survey.take(profile)
             draft.ignored[profile.name] = f"is used through {name}"

@@ -3,6 +3,7 @@
 import polars as pl
 
 from fraudgate.arrays import Floats
+from fraudgate.features.history.recipe import Recipe
 from fraudgate.inputs.files.cells import without_missing
 from fraudgate_training.data import dates
 from fraudgate_training.data.leaks import leak_in_category, leak_in_numbers
@@ -14,6 +15,7 @@ from fraudgate_training.data.names import (
     FRAUD,
     MERCHANT,
     PAST,
+    PAYMENT,
     TOKEN,
     vocabulary,
 )
@@ -40,6 +42,15 @@ _HARMLESS = vocabulary("country domain type match matches mismatch verified is h
 _FREE_TEXT = vocabulary("description note notes comment comments memo message details url subject")
 _CODES = vocabulary("mcc code sic category type eci channel mode")
 _FEWEST_FRAUDS = 10
+
+
+def ignore_what_time_gives(survey: Survey, draft: Draft) -> None:
+    """Training refuses an input with a feature's name, and a year or a month would only date the training rows."""
+    entities = tuple((name, tuple(each.name for each in columns)) for name, columns in draft.entities.items())
+    features = {"hour_of_day", "day_of_week", *Recipe(entities=entities, label_delay=0, has_amount=True).positions}
+    for profile in survey.free(lambda p: p.name in features or (p.words - PAYMENT) in ({"year"}, {"month"}, {"day"})):
+        survey.take(profile)
+        draft.ignored[profile.name] = "repeats what the time and history give"
 
 
 def propose_inputs(survey: Survey, draft: Draft, frauds: Floats | None) -> None:

@@ -31,6 +31,10 @@ class Timing:
     formats: list[str | None]
     zone: ZoneInfo
 
+    def with_dates_alone(self) -> "Timing":
+        """Expressions also read a date that is spelt as the first part of the payment's time is."""
+        return Timing([*self.formats, *(each.partition(" ")[0] for each in self.formats if each)], self.zone)
+
     def reads(self, cells: pl.Series) -> bool:
         examples = dates.examples_of(cells)
         # A number that was read in another unit would be a wrong time and no error.
