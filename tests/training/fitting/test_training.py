@@ -218,8 +218,8 @@ def test_the_proposed_schema_finds_the_roles_and_leaves_out_personal_columns(sim
 
 
 def test_no_schema_is_proposed_for_a_file_that_reads_as_one_column():
-    Path("data.csv").write_text("a,b,Class\n1,2,0\n  \n3,4,1\n")
-    with pytest.raises(DataError, match="line of spaces"):
+    Path("data.csv").write_text("Class\n0\n1\n")
+    with pytest.raises(DataError, match="a single column"):
         propose(Path("data.csv"))
 
 
