@@ -101,6 +101,7 @@ def test_chunks_do_not_show(monkeypatch):
     ("content", "message"),
     [
         (CLEAN.replace("0.25", "n/a EUR"), r'row 2: "amt" \("n/a EUR"\) is not a number'),
+        (CLEAN.replace("2025-03-04 11:00:00", "4000000000000002"), 'row 2: "when" is out of range'),
         (CLEAN.replace("0.25", "inf"), 'row 2: "amt".* is beyond'),
         (CLEAN.replace("0.25", ""), 'row 2: "amt" is empty'),
         (CLEAN.replace(",", ";").replace("1234.5", "1.234").replace("0.25", "3"), "decimal mark or a thousands mark"),

@@ -70,6 +70,13 @@ def test_json_is_read_exactly_however_late_a_key_or_a_type_appears(monkeypatch):
     assert pl.concat(Table(Path(name)).chunks(["card"]))[ROW].tail(3).to_list() == [31, 33, 34]
 
 
+@pytest.mark.parametrize("name", ["a", 'a"b'])
+@pytest.mark.parametrize(("usual", "late"), [(1, CARD), (1.5, CARD), (1, 1.5), (None, 1), (True, 1), ("x", CARD)])
+def test_a_late_value_of_another_type_is_exact(monkeypatch, name, usual, late):
+    monkeypatch.setattr(text, "BLOCK_CHARACTERS", 50)
+    assert read(lines(*[{"in": {name: usual}}] * 20, {"in": {name: late}}), f"in.{name}")[0][-1] == str(late)
+
+
 def test_a_json_number_has_a_decimal_point_whatever_the_text_has():
     name = lines({"a": 1.234, "b": 1.234, "c": "1.234,5"}, {"a": 2, "b": "2", "c": 2})
     assert [numbers(name, each, decimal=",") for each in "abc"] == [[1.234, 2], [1.234, 2], [1234.5, 2]]

@@ -61,6 +61,15 @@ def test_a_row_that_resembles_a_footer_is_data_if_the_table_goes_on():
     assert read(HEADER + "Total,,5,\n" + FIRST) == [("Total", None, "5"), *ROWS[:90]]
 
 
+def test_a_row_whose_values_are_also_names_is_data():
+    assert read("id,kind,card,fraud,chargeback\nt1,card,card,fraud,chargeback\n", ["id"]) == [("t1",)]
+
+
+def test_rows_have_the_same_numbers_however_their_block_is_read():
+    Path("data.csv").write_text(HEADER + FIRST.replace("\n", "\n\n") + ",,,\n" + SECOND.replace("Total", '"a"'))
+    assert pl.concat(Table(Path("data.csv")).chunks(["id"]))[ROW].to_list() == [*range(1, 91), *range(92, 122)]
+
+
 REFUSED = {
     "short row": (HEADER + FIRST + "t,x,1\n" + SECOND, "row 91: it has 3 cells where the others have 4"),
     "long row": (HEADER + FIRST + "t,x,1,234.5,\n" + SECOND, "row 91: it has 5 cells"),
@@ -70,7 +79,7 @@ REFUSED = {
     "cut to one cell": (HEADER + FIRST + "Ann Le", "row 91"),
     "cut before another export": (HEADER + FIRST + "t90\n" + HEADER + SECOND, "row 91"),
     "footer in the middle": (HEADER + FIRST + "Total records: 90\n" + SECOND, "row 91"),
-    "open quote": (HEADER + FIRST + 't,x,1,"oh\n' + SECOND, "quotation mark"),
+    "open quote": (HEADER + FIRST + 't,x,1,"oh\n' + SECOND, "row 91: a quotation mark"),
     "narrow export with other names": ("ref,sum\nt1,1\nt2,2\n" + HEADER + FIRST, "no column"),
     "rows above the header": ("t1,x,1,\nt2,x,2,\n" + HEADER + FIRST, "no column"),
 }

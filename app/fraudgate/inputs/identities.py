@@ -35,6 +35,9 @@ def masked_card(text: str) -> str | None:
     ('934174******6119', None)
     """
     found = _MASKED_CARD.fullmatch(text.replace(" ", "").replace("-", ""))
-    if found is None or len(found[0]) not in _CARD_LENGTHS:
+    if found is None:
+        return None
+    is_last_four = not found[1] and len(found[2]) >= 4 and len(found[3]) == 4
+    if not is_last_four and len(found[0]) not in _CARD_LENGTHS:
         return None
     return found[1] + "*" * len(found[2]) + found[3]

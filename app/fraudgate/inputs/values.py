@@ -47,8 +47,11 @@ _AS_ON_A_CARD = re.compile(r"\d{4}(?:[ -]\d{4}){2,3}(?:[ -]\d{1,3})?|\d{4}[ -]\d
 _WHOLE_THOUSANDS = re.compile(r"-?[1-9]\d{0,2}[.,]000")
 _HASHED = re.compile(HASH + "[0-9a-f]{32}")
 _CONTROL = re.compile(r"[\x00-\x1f\x7f]")
-_NEEDS_NO_CHANGE = re.compile(r"[A-WYZa-wyz][!-9;-?A-~]*|\d{1,3}\.\d{1,3}\.\d{1,3}\.\d{1,3}", re.ASCII)
-"""Such as cus_123, or an IPv4 address. What starts with an X may be a masked card."""
+_NEEDS_NO_CHANGE = re.compile(
+    r"[\d.eE-]*+[A-WYZa-wyz_][!-9;-?A-~]*|\d{1,3}\.\d{1,3}\.\d{1,3}\.\d{1,3}",
+    re.ASCII,
+)
+"""Such as cus_123, a UUID or an IPv4 address. An E may be a number's exponent, and an X a card's mask."""
 
 
 def _as_text(value: object) -> str:

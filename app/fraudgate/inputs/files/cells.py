@@ -8,7 +8,7 @@ import polars as pl
 
 from fraudgate.arrays import Flags, Floats, Ints
 from fraudgate.errors import DataError
-from fraudgate.inputs import values
+from fraudgate.inputs import card_numbers, values
 from fraudgate.inputs.files import time_columns
 from fraudgate.inputs.files.amounts import AMBIGUOUS, currency_signs, without_currency
 from fraudgate.inputs.files.amounts import spelt_as as spelt_as
@@ -24,9 +24,7 @@ _NO_NUMBER = ["", "null", "\\n", "#n/a", "n/a", "na", "nan", "none"]
 
 def as_text(column: pl.Series) -> pl.Series:
     """A column's cells as trimmed text, null where empty."""
-    if column.dtype.is_decimal():  # Its trailing zeros are the type's, and 10.000 is not ten thousand.
-        column = column.cast(pl.String).str.replace(r"\.0+$", "")
-    elif column.dtype != pl.String:
+    if column.dtype != pl.String:
         try:
             column = column.cast(pl.String)
         except pl.exceptions.PolarsError:
@@ -47,18 +45,18 @@ class Cells:
         self, table: Table, *, decimal: str | None = None, time_format: str | None = None, converted: str | None = None
     ) -> None:
         """`converted` names an amount whose currency is in another column, so that its signs may differ."""
-        self._converted = converted
-        self._currency_signs: dict[str, str] = {}
         self._table = table
         self._decimal = decimal
         self._time_format = time_format
         self._marks: dict[str, str] = {}
+        self._converted = converted
+        self._currency_signs: dict[str, str] = {}
         self._with_times: set[str] = set()
 
     def refuse(self, chunk: pl.DataFrame, name: str, bad: Flags, why: str, *, secret: bool = False) -> NoReturn:
         at = int(bad.argmax())
         cell = chunk[name][at]
-        shown = "" if secret or cell is None else f' ("{str(cell)[:40]}")'
+        shown = "" if secret or cell is None or card_numbers.find(str(cell)) else f' ("{str(cell)[:40]}")'
         raise DataError(f'{self._table.path}, row {chunk[ROW][at]:,}: "{name}"{shown} {why}.')
 
     def numbers(self, chunk: pl.DataFrame, names: Sequence[str]) -> list[Floats]:

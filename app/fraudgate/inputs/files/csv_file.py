@@ -17,6 +17,7 @@ from fraudgate.inputs.files.layout import EVEN_ROWS, HEAD_ROWS, Layout, Row, fil
 from fraudgate.inputs.files.source import Source
 
 _SEPARATORS = ",;\t|"
+_MOST_NAMES_SOUGHT = 100
 _HEAD_LINES = 10 * HEAD_ROWS
 """A quoted cell may take several lines."""
 
@@ -35,7 +36,7 @@ class CsvFile(Source):
         self._names_in_a_row = _names_in_a_row(list(layout.names), self.separator)
         # A joined export may add columns, so they are sought now. Damage then shows before any row has been used.
         with text.opened(path) as file:
-            deque(islice(self._rows(file), at + 1), maxlen=0)
+            self._skip_to_data(file)
             self._may_be_joined = any([_contains(block, self._names_in_a_row) for block in text.blocks(file)])  # noqa: C419
         if self._may_be_joined:
             deque(self._read(layout, []), maxlen=0)
@@ -46,7 +47,8 @@ class CsvFile(Source):
 
     def _read(self, layout: Layout, keys: Sequence[str]) -> Iterator[pl.DataFrame]:
         with text.opened(self._path) as file:
-            yield from layout.sift(islice(self._rows(file), self._titles + 1, self._titles + HEAD_ROWS), keys)
+            self._skip_to_data(file)
+            yield from layout.sift(islice(self._rows(file, layout), HEAD_ROWS), keys)
             for block in text.blocks(file):
                 # The last block is shorter than the others, and may end with a footer.
                 width = layout.steady_width if len(block) >= text.BLOCK_CHARACTERS else None
@@ -54,10 +56,13 @@ class CsvFile(Source):
                 if width and not may_have_header and (cells := _at_once(block, self.separator, width)) is not None:
                     yield layout.take(cells, keys)
                 else:
-                    yield from layout.sift(self._rows(file, block), keys)
+                    yield from layout.sift(self._rows(file, layout, block), keys)
         layout.finish()
 
-    def _rows(self, file: TextIO, block: str | None = None) -> Iterator[Row]:
+    def _skip_to_data(self, file: TextIO) -> None:
+        deque(islice(_reader(text.lines(file), self.separator, strict=False), self._titles + 1), maxlen=0)
+
+    def _rows(self, file: TextIO, layout: Layout, block: str | None = None) -> Iterator[Row]:
         """The file's next rows, or those that start in a block, whose last quoted cell may go on in the file."""
         lines = io.StringIO(block or "")
         try:
@@ -67,8 +72,8 @@ class CsvFile(Source):
                     return
         except csv.Error:
             raise DataError(
-                f"{self._path} cannot be read: a quotation mark is not closed at its cell's end. {EVEN_ROWS} "
-                'Within quotes, write " as "".'
+                f"{self._path}, row {layout.count + 1:,}: a quotation mark is not closed at its cell's end, or a cell "
+                f'has over {csv.field_size_limit():,} characters. Correct the cell; within quotes, write " as "".'
             ) from None
 
 
@@ -101,7 +106,7 @@ def _fit(rows: Sequence[Row]) -> tuple[bool, bool, float, int]:
 
 def _names_in_a_row(keys: Sequence[str], separator: str) -> str:
     """A regular expression that finds any later header, and seldom anything else."""
-    name = "|".join(re.sub(r"(?<!^)_", r"[_ ]+", pl.escape_regex(key)) for key in keys)
+    name = "|".join(re.sub(r"(?<!^)_", r"[_ ]+", pl.escape_regex(key)) for key in keys[:_MOST_NAMES_SOUGHT])
     between = pl.escape_regex(separator)
     cell = f'[ "]*(?:{name})[ "]*'
     second = f"{between}(?:.*{between})?{cell}" if len(keys) > 1 else ""
@@ -118,6 +123,8 @@ def _at_once(block: str, separator: str, width: int) -> pl.DataFrame | None:
     cell = f'(?:"(?:[^"]|"")*"|[^"{separator}\n]*)'
     if has_quotes and not _contains(block, f"^(?:{cell}[{separator}\n])*$"):
         return None
+    if not has_quotes and (block.startswith("\n") or _contains(block, "\n\n")):
+        block = re.sub("\n\n+", "\n", block).lstrip("\n")
     try:
         cells = pl.read_csv(block.encode(), has_header=False, separator=separator, infer_schema=False)
     except pl.exceptions.PolarsError:

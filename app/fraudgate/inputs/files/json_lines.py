@@ -1,10 +1,11 @@
 """Reading JSON Lines, with the decoder that reads requests. Nested values are columns named by dotted paths."""
 
+import re
 from collections.abc import Iterator, Sequence
-from itertools import chain, repeat
+from itertools import chain, repeat, starmap
 from pathlib import Path
 from types import NoneType
-from typing import Any
+from typing import Annotated, Any, Union
 
 import msgspec
 import polars as pl
@@ -19,6 +20,8 @@ Steps = tuple[str, ...]
 _MOST_PATHS = 5000
 _DEEPEST = 32
 _EXACT_IN_A_FLOAT = 2**53
+_MOST_IN_A_STRUCT = 500
+_SHORT_INTEGER = Annotated[int, msgspec.Meta(gt=-_EXACT_IN_A_FLOAT, lt=_EXACT_IN_A_FLOAT)]
 _DECODER = msgspec.json.Decoder(dict[str, Any])
 _NOTHING: dict[str, Any] = {}
 
@@ -33,8 +36,11 @@ class JsonLines(Source):
     def __init__(self, path: Path) -> None:
         self._path = path
         self._kinds: dict[Steps, set[type]] = {}
-        for _, objects in self._blocks():
-            self._survey((), objects)
+        known = None
+        for first, block in self._texts():
+            if known is None or not _passes(known, block):
+                self._survey((), self._decoded(first, block)[1])
+                known = _decoder_of_only(self._kinds)
         self.names = {}
         self._paths: dict[str, list[Steps]] = {}
         """A column has several if lines spell its name differently."""
@@ -64,27 +70,34 @@ class JsonLines(Source):
             columns = {key: self._column(key, self._cells(key, numbers, objects, reached)) for key in keys}
             yield pl.DataFrame({**columns, ROW: pl.Series(numbers, dtype=pl.Int64)})
 
-    def _blocks(self) -> Iterator[tuple[Sequence[int], list[dict[str, Any]]]]:
-        """Each line's number and object."""
+    def _texts(self) -> Iterator[tuple[int, str]]:
+        """Each block, and the number of its first line."""
         first = 1
         with text.opened(self._path) as file:
             for block in text.blocks(file):
-                lines = block.removesuffix("\n").split("\n")
-                numbers: Sequence[int] = range(first, first + len(lines))
-                first += len(lines)
-                if not all(map(str.strip, lines)):
-                    numbers = [number for number, line in zip(numbers, lines, strict=True) if line.strip()]
-                    lines = list(filter(str.strip, lines))
-                objects: list[dict[str, Any]] = []
-                try:
-                    objects.extend(map(_DECODER.decode, lines))
-                except (ValueError, msgspec.MsgspecError, RecursionError) as error:
-                    cause = "it is nested too deeply" if isinstance(error, RecursionError) else str(error)
-                    raise DataError(
-                        f"{self._path}, line {numbers[len(objects)]:,} is not one whole JSON object: {cause}. "
-                        "Correct it or remove it."
-                    ) from None
-                yield numbers, objects
+                yield first, block
+                first += block.count("\n")
+
+    def _blocks(self) -> Iterator[tuple[Sequence[int], list[dict[str, Any]]]]:
+        return starmap(self._decoded, self._texts())
+
+    def _decoded(self, first: int, block: str) -> tuple[Sequence[int], list[dict[str, Any]]]:
+        """Each line's number and object."""
+        lines = block.removesuffix("\n").split("\n")
+        numbers: Sequence[int] = range(first, first + len(lines))
+        if not all(map(str.strip, lines)):
+            numbers = [number for number, line in zip(numbers, lines, strict=True) if line.strip()]
+            lines = list(filter(str.strip, lines))
+        objects: list[dict[str, Any]] = []
+        try:
+            objects.extend(map(_DECODER.decode, lines))
+        except (ValueError, msgspec.MsgspecError, RecursionError) as error:
+            cause = "it is nested too deeply" if isinstance(error, RecursionError) else str(error)
+            raise DataError(
+                f"{self._path}, line {numbers[len(objects)]:,} is not one whole JSON object: {cause}. "
+                "Correct it, or save the file with one object on each line."
+            ) from None
+        return numbers, objects
 
     def _survey(self, parent: Steps, objects: list[dict[str, Any]]) -> None:
         for name in dict.fromkeys(chain.from_iterable(objects)):
@@ -140,6 +153,35 @@ class JsonLines(Source):
         return pl.Series(
             [cell if cell is None or type(cell) is str else _spelt(cell) for cell in cells], dtype=pl.String
         )
+
+
+def _decoder_of_only(kinds: dict[Steps, set[type]]) -> msgspec.json.Decoder[Any] | None:
+    """A decoder that fails on any key or type not yet seen. It checks a block much faster than a survey does."""
+
+    def struct(parent: Steps) -> type:
+        names = {f"f{at}": steps[-1] for at, steps in enumerate(kinds) if steps[:-1] == parent}
+        fields = [(field, annotation((*parent, name)), None) for field, name in names.items()]
+        return msgspec.defstruct("Line", fields, rename=names, forbid_unknown_fields=True, gc=False)
+
+    def annotation(steps: Steps) -> Any:
+        seen = kinds[steps]
+        options: list[Any] = [NoneType, *(seen & {str, bool, float, list})]
+        if seen & {int, float}:  # Otherwise a long integer would pass as a float.
+            options.append(int if _Long in seen else _SHORT_INTEGER)
+        return Union[*options, *([struct(steps)] if dict in seen else [])]
+
+    # A struct cannot have every name, and one with very many fields is no quicker.
+    if len(kinds) > _MOST_IN_A_STRUCT or any(re.search(r'["\\\x00-\x1f]', steps[-1]) for steps in kinds):
+        return None
+    return msgspec.json.Decoder(struct(()))
+
+
+def _passes(decoder: msgspec.json.Decoder[Any], block: str) -> bool:
+    try:
+        decoder.decode_lines(block)
+    except (ValueError, msgspec.MsgspecError, RecursionError):
+        return False
+    return True
 
 
 def _inside(value: object, step: str) -> object:

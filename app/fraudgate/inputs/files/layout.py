@@ -73,7 +73,8 @@ class Layout:
         self._path = path
         self.names: dict[str, str] = {}
         """The columns of all headers so far."""
-        self._count = 0
+        self.count = 0
+        """The number of the last row seen. Empty lines have none."""
         self._held: list[tuple[int, Row]] = []
         """Rows that are a footer or a title if the table ends after them."""
         self.begin(header)
@@ -93,37 +94,41 @@ class Layout:
         """The number of cells in a data row, if one was the last row seen."""
         return None if self._held else self._width
 
-    def is_header(self, row: Row) -> bool:
-        """Whether most of the first header's names are in a row, or most of the row is such names."""
-        shared = len(self._first_keys.intersection(map(folded, row)))
-        return 2 * shared > len(self._first_keys) or (shared > 1 and 2 * shared > len(filled(row)))
+    def is_header(self, cells: Row) -> bool:
+        """Whether most of the first header's names are among a row's filled cells, or most of those are such names."""
+        keys = set(folded("\0".join(cells)).split("\0"))  # One call for the whole row is much quicker.
+        shared = len(keys & self._first_keys)
+        if not (2 * shared > len(self._first_keys) or (shared > 1 and 2 * shared > len(cells))):
+            return False
+        # Values such as "fraud" and "card" can be names too, but their row also has an id, a time or an amount.
+        return shared == len(self._first_keys) or not any(map(str.isdigit, "".join(keys - self._first_keys)))
 
     def sift(self, rows: Iterable[Row], keys: Sequence[str]) -> Iterator[pl.DataFrame]:
         """The data among the next rows."""
         data: list[tuple[int, Row]] = []
         for row in rows:
             cells = filled(row)
-            self._count += bool(cells) or len(row) > 1
+            self.count += bool(cells) or len(row) > 1
             if not cells:
                 continue
-            if self.is_header(row):
+            if self.is_header(cells):
                 yield from self._frame(data, keys)
                 self._require_notes(before_header=True)
                 self.begin(row)
                 data = []
-            elif self._is_footer(row) or not self._fits(row):
-                self._held.append((self._count, row))
+            elif self._is_footer(row, cells) or not self._fits(row):
+                self._held.append((self.count, row))
                 if len(self._held) > HEAD_ROWS:
                     data += self._released()
             else:
-                data += [*self._released(), (self._count, row)]
+                data += [*self._released(), (self.count, row)]
                 self._width = len(row)
         yield from self._frame(data, keys)
 
     def take(self, cells: pl.DataFrame, keys: Sequence[str]) -> pl.DataFrame:
         """The same as `sift`, for rows of the steady width among which there is no header or footer."""
-        numbers = pl.int_range(self._count + 1, self._count + 1 + cells.height, eager=True)
-        self._count += cells.height
+        numbers = pl.int_range(self.count + 1, self.count + 1 + cells.height, eager=True)
+        self.count += cells.height
         blank = pl.repeat(True, cells.height, eager=True)
         for column in cells:
             if not (blank := blank & (column.str.strip_chars() == "").fill_null(True)).any():
@@ -139,9 +144,9 @@ class Layout:
         is_even = len(row) == self._width if self._width else len(row) >= self._named_width
         return is_even and not filled(row[self._header_width :])
 
-    def _is_footer(self, row: Row) -> bool:
+    def _is_footer(self, row: Row, cells: Row) -> bool:
         """Such as "Total records: 24", or "Total" beside a few sums."""
-        first, *others = filled(row)
+        first, *others = cells
         if not _SUMMARY.search(first):
             return False
         if self._named_width == 1:
@@ -160,18 +165,17 @@ class Layout:
 
     def _require_notes(self, *, before_header: bool) -> None:
         for number, row in self._held:
-            is_title = before_header and len(cells := filled(row)) == 1 and _WORDS.fullmatch(cells[0])
-            if not (is_title or self._is_footer(row)):
+            cells = filled(row)
+            is_title = before_header and len(cells) == 1 and _WORDS.fullmatch(cells[0])
+            if not (is_title or self._is_footer(row, cells)):
                 self._refuse(number, row)
 
     def _refuse(self, number: int, row: Row) -> NoReturn:
         width = self._width or self._named_width
-        raise DataError(
-            f"{self._path}, row {number:,}: it has {len(row)} cell{'s' * (len(row) != 1)} where the others have "
-            f"{width}. {EVEN_ROWS}"
-            if len(row) != width
-            else f"{self._path}, row {number:,}: it has a cell beyond the header's last. {EVEN_ROWS}"
-        )
+        cause = f"it has {len(row)} cell{'s' * (len(row) != 1)} where the others have {width}"
+        if len(row) == width or (not self._width and len(row) > width):
+            cause = "it has more cells than the header"
+        raise DataError(f"{self._path}, row {number:,}: {cause}. {EVEN_ROWS} If the row is only a note, remove it.")
 
     def _frame(self, data: list[tuple[int, Row]], keys: Sequence[str]) -> Iterator[pl.DataFrame]:
         if data and keys:

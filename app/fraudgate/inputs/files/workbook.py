@@ -41,7 +41,7 @@ class Workbook(Source):
         widest = max((rows[0] for rows in self._sheets.values()), key=lambda header: len(filled(header)))
         main = Layout(path, widest)
         for name, (header, *rows) in list(self._sheets.items()):
-            if not main.is_header(header):
+            if not main.is_header(filled(header)):
                 # Notes of one cell to a row cannot be rows of a table with three columns or more.
                 if (
                     len(main.names) < 3
