@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import zipfile
 from datetime import date, datetime, time
 from pathlib import Path
 
@@ -178,6 +179,16 @@ def test_a_workbooks_cells_keep_their_digits_dates_and_rows():
     assert numbers(name, "amt", decimal=",") == [1.234, 1e-12, 7]
 
 
+def test_a_workbook_with_a_wrong_checksum_is_refused():
+    with zipfile.ZipFile(book(Sheet=[["amt"], [12345]])) as whole, zipfile.ZipFile("stored.xlsx", "w") as stored:
+        for name in whole.namelist():
+            stored.writestr(name, whole.read(name))
+    assert read("stored.xlsx", "amt") == [["12345"]]
+    Path("stored.xlsx").write_bytes(Path("stored.xlsx").read_bytes().replace(b"12345", b"92345"))
+    with pytest.raises(DataError, match="whole xlsx"):
+        Table(Path("stored.xlsx"))
+
+
 @pytest.mark.parametrize("card", [4111111111111110, CARD])
 def test_a_card_that_a_workbook_has_rounded_is_refused(card):
     with pytest.raises(DataError, match="rounded"):
@@ -190,7 +201,7 @@ def test_a_sheet_that_may_hold_other_rows_is_never_passed_over(other):
         Table(Path(book(One=[["id", "amt", "shop"], ["a", 1, "x"]], Two=other)))
 
 
-@pytest.mark.parametrize(("name", "message"), [("a.xlsx", "whole Excel"), ("a.zip", "Unpack"), ("a.csv.gz", "gzip")])
+@pytest.mark.parametrize(("name", "message"), [("a.xlsx", "whole xlsx"), ("a.zip", "Unpack"), ("a.csv.gz", "gzip")])
 def test_a_file_that_is_not_what_its_name_says_is_refused(name, message):
     Path(name).write_text("id\na\n")
     with pytest.raises(DataError, match=message):

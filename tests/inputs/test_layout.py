@@ -80,6 +80,7 @@ REFUSED = {
     "cut before another export": (HEADER + FIRST + "t90\n" + HEADER + SECOND, "row 91"),
     "footer in the middle": (HEADER + FIRST + "Total records: 90\n" + SECOND, "row 91"),
     "open quote": (HEADER + FIRST + 't,x,1,"oh\n' + SECOND, "row 91: a quotation mark"),
+    "open quote in the header": ('id,shop,amt,"note\n' + FIRST + 't,x,1,"a"\n' + SECOND, "quotation mark"),
     "narrow export with other names": ("ref,sum\nt1,1\nt2,2\n" + HEADER + FIRST, "no column"),
     "rows above the header": ("t1,x,1,\nt2,x,2,\n" + HEADER + FIRST, "no column"),
 }

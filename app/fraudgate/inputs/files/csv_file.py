@@ -13,7 +13,7 @@ import polars as pl
 
 from fraudgate.errors import DataError
 from fraudgate.inputs.files import text
-from fraudgate.inputs.files.layout import EVEN_ROWS, HEAD_ROWS, Layout, Row, filled, header_at
+from fraudgate.inputs.files.layout import HEAD_ROWS, Layout, Row, filled, header_at
 from fraudgate.inputs.files.source import Source
 
 _SEPARATORS = ",;\t|"
@@ -36,7 +36,7 @@ class CsvFile(Source):
         self._names_in_a_row = _names_in_a_row(list(layout.names), self.separator)
         # A joined export may add columns, so they are sought now. Damage then shows before any row has been used.
         with text.opened(path) as file:
-            self._skip_to_data(file)
+            self._skip_to_data(file, layout)
             self._may_be_joined = any([_contains(block, self._names_in_a_row) for block in text.blocks(file)])  # noqa: C419
         if self._may_be_joined:
             deque(self._read(layout, []), maxlen=0)
@@ -47,7 +47,7 @@ class CsvFile(Source):
 
     def _read(self, layout: Layout, keys: Sequence[str]) -> Iterator[pl.DataFrame]:
         with text.opened(self._path) as file:
-            self._skip_to_data(file)
+            self._skip_to_data(file, layout)
             yield from layout.sift(islice(self._rows(file, layout), HEAD_ROWS), keys)
             for block in text.blocks(file):
                 # The last block is shorter than the others, and may end with a footer.
@@ -59,8 +59,8 @@ class CsvFile(Source):
                     yield from layout.sift(self._rows(file, layout, block), keys)
         layout.finish()
 
-    def _skip_to_data(self, file: TextIO) -> None:
-        deque(islice(_reader(text.lines(file), self.separator, strict=False), self._titles + 1), maxlen=0)
+    def _skip_to_data(self, file: TextIO, layout: Layout) -> None:
+        deque(islice(self._rows(file, layout), self._titles + 1), maxlen=0)
 
     def _rows(self, file: TextIO, layout: Layout, block: str | None = None) -> Iterator[Row]:
         """The file's next rows, or those that start in a block, whose last quoted cell may go on in the file."""

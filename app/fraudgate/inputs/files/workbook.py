@@ -1,5 +1,7 @@
 """Reading an Excel workbook, whose cells become the text that a faithful CSV file would hold."""
 
+import zipfile
+import zlib
 from collections import deque
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -12,6 +14,7 @@ from fraudgate.inputs.files.layout import HEAD_ROWS, Layout, Row, filled, header
 from fraudgate.inputs.files.source import Source, listed
 from fraudgate.inputs.values import folded
 
+_DAMAGE = (fastexcel.FastExcelError, zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, ValueError)
 _DIGITS_KEPT = 15
 """Excel turns any further digits of a number into zeros."""
 _DAY_ZERO = r"^1899-12-3[01] "
@@ -29,12 +32,15 @@ class Workbook(Source):
         self._sheets: dict[str, list[Row]] = {}
         """Each sheet's rows, from its header on."""
         try:
+            with zipfile.ZipFile(path) as archive:  # fastexcel tests no checksum, and damage can cost it rows.
+                if archive.testzip():
+                    raise zipfile.BadZipFile
             book = fastexcel.read_excel(path)
             for name in book.sheet_names:
                 self._load(book, name)
-        except fastexcel.FastExcelError:
+        except _DAMAGE:
             raise DataError(
-                f"{path} cannot be read. Check that it is a whole Excel workbook, with no password."
+                f"{path} cannot be read. Check that it is a whole xlsx workbook, with no password."
             ) from None
         if not self._sheets:
             raise DataError(f"{path} has no header. Its first row must name the columns.")
