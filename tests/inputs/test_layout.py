@@ -61,6 +61,10 @@ def test_a_row_that_resembles_a_footer_is_data_if_the_table_goes_on():
     assert read(HEADER + "Total,,5,\n" + FIRST) == [("Total", None, "5"), *ROWS[:90]]
 
 
+def test_a_sparse_last_row_that_starts_like_a_footer_is_data():
+    assert read(HEADER + FIRST + "End of season sale,,5,\n")[-1] == ("End of season sale", None, "5")
+
+
 def test_a_row_whose_values_are_also_names_is_data():
     assert read("id,kind,card,fraud,chargeback\nt1,card,card,fraud,chargeback\n", ["id"]) == [("t1",)]
 

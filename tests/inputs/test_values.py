@@ -81,5 +81,7 @@ def test_other_values_keep_their_letter_case(text):
 
 
 def test_the_usual_words_for_labels():
-    assert all(map(values.boolean, ["Fraud", "fraudulent", "CHARGEBACK"]))
-    assert not any(map(values.boolean, ["legit", "Legitimate", "genuine", "not fraud", "Non-Fraud", "no_chargeback"]))
+    assert all(map(values.boolean, ["Fraud", "fraudulent", "CHARGEBACK", "1.00", "1E+00"]))
+    assert not any(
+        map(values.boolean, ["0,0", "legit", "Legitimate", "genuine", "not fraud", "Non-Fraud", "no_chargeback"])
+    )

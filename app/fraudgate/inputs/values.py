@@ -45,6 +45,7 @@ IN_THOUSANDS = r"\d{1,3}(?:(?:,\d{3}){4,6}|(?:\.\d{3}){4,6}|(?:['\s]\d{3}){4,6})
 _IN_GROUPS = re.compile(r"\d{4}(?:[ -]\d{1,6}){2,4}|" + IN_THOUSANDS)
 _AS_ON_A_CARD = re.compile(r"\d{4}(?:[ -]\d{4}){2,3}(?:[ -]\d{1,3})?|\d{4}[ -]\d{6}[ -]\d{4,5}|" + IN_THOUSANDS)
 _WHOLE_THOUSANDS = re.compile(r"-?[1-9]\d{0,2}[.,]000")
+_ONE_OR_ZERO = re.compile(r"([01])(?:[.,]0+)?(?:e[+-]?0+)?")
 _HASHED = re.compile(HASH + "[0-9a-f]{32}")
 _CONTROL = re.compile(r"[\x00-\x1f\x7f]")
 _NEEDS_NO_CHANGE = re.compile(
@@ -148,6 +149,8 @@ def folded(name: str) -> str:
 def boolean(value: object) -> bool:
     word = str(value).strip().lower() if isinstance(value, str | int | float) else ""
     if word not in BOOLEAN_WORDS:
+        if digit := _ONE_OR_ZERO.fullmatch(word):
+            return digit[1] == "1"
         raise ValueError("must be true or false (or yes, no, 1, 0, fraud or legit)")
     return BOOLEAN_WORDS[word]
 

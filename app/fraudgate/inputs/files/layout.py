@@ -29,6 +29,7 @@ _SUMMARY = re.compile(
     r"generated|exported|printed|page|report|trailer)(?:$|[\s:=)*(])",
     re.IGNORECASE,
 )
+_TOTAL = re.compile(r"(?:grand |sub ?)?(?:totals?|sum|summe|gesamt)(?: (?:records|rows|amount))?:?", re.IGNORECASE)
 _FIGURE = re.compile(r"\D{0,4}\d[\d\s.,']*\D{0,4}")
 
 
@@ -152,8 +153,10 @@ class Layout:
         if self._named_width == 1:
             return " " in first
         is_short = len(row) < self._named_width
-        is_sparse = 2 * (1 + len(others)) <= self._named_width + is_short
-        return is_sparse and (all(map(_FIGURE.fullmatch, others)) or (is_short and len(others) == 1))
+        if not others or (is_short and len(others) == 1):
+            return True
+        is_sparse = 2 * len(cells) <= self._named_width + is_short
+        return is_sparse and bool(_TOTAL.fullmatch(first)) and all(map(_FIGURE.fullmatch, others))
 
     def _released(self) -> list[tuple[int, Row]]:
         """The rows held, now that the table goes on below them."""
