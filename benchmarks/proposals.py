@@ -48,6 +48,7 @@ def main():
     since = frame["at"][int(0.7 * frame.height)]
     is_earlier = (frame["at"] < since).to_numpy()
     so_far, in_all = pl.int_range(pl.len()).over("device_id"), pl.len().over("device_id")
+    recent = so_far - pl.col("at").search_sorted(pl.col("at") - pl.duration(days=90)).over("device_id")
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         frame.filter(is_earlier).drop("at").write_csv(earlier := folder / "earlier.csv")
@@ -55,7 +56,12 @@ def main():
             "The proposed schema": lambda seed: proposed(
                 options.data.resolve(), earlier, since.isoformat(), seed, folder
             ),
-            "By hand, counting the device's earlier purchases": lambda seed: by_hand(frame, is_earlier, so_far, seed),
+            "By hand, counting as far back as history does, 90 days": lambda seed: by_hand(
+                frame, is_earlier, recent, seed
+            ),
+            "By hand, counting all the device's earlier purchases": lambda seed: by_hand(
+                frame, is_earlier, so_far, seed
+            ),
             "By hand, counting its later ones too": lambda seed: by_hand(frame, is_earlier, in_all, seed),
         }
         print(f"Average precision from {since} on, where {frame['class'].filter(~is_earlier).mean():.1%} is fraud:")

@@ -60,6 +60,7 @@ def spelt(time_format):
         ({"Year": at.dt.year(), "Month": at.dt.month(), "Day": at.dt.day(), "Time": spelt("%T")}, 0),
         ({part: getattr(at.dt, part)() for part in ("year", "month", "day", "hour", "minute", "second")}, 0),
         ({"Date": spelt("%m/%d/%Y"), "Time": spelt("%T"), "TimeZone": pl.lit("PST")}, 8),
+        ({"Year": at.dt.year(), "Month": spelt("%b"), "Day": at.dt.day(), "Time": spelt("%T")}, 0),
         ({"Date (EST)": spelt("%F %T")}, 5),
         ({"dob": signed_up.dt.date(), "signup_time": signed_up, "purchase_time": spelt("%F %T")}, 0),
         ({"a": signed_up, "b": spelt("%F %T"), "dispute_date": at + pl.duration(days=9)}, 0),
@@ -95,6 +96,12 @@ def test_day_and_month_are_a_question_until_one_cell_settles_them(monkeypatch):
 def test_a_time_or_an_amount_that_cannot_be_read_is_a_question_and_is_not_ignored(name, cells, question):
     proposal = Proposal(plain(**({"time": None} if name == "date" else {}), **{name: cells}))
     assert (proposal.questions, proposal["ignore"]) == ([question], [])
+
+
+def test_an_ambiguous_zone_is_a_question():
+    proposal = Proposal(plain(time=spelt("%d/%m/%Y %T CST")))
+    assert proposal.questions == ["timezone"]
+    np.testing.assert_array_equal(proposal.load('"Asia/Shanghai"').payments.times, SECONDS - 8 * 3600)
 
 
 def test_a_file_whose_only_dates_are_not_the_payments_asks():

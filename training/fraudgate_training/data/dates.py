@@ -35,7 +35,7 @@ _COMPACT_FORMATS = {
 _SERIAL_DAY = r"^(?:3[6-9]|4\d|5[0-4])\d{3}(?:[.,]\d+)?$"
 _PARTS = {
     "%Y": (vocabulary("year yr yyyy"), r"^(?:19|20)\d\d$"),
-    "%m": (vocabulary("month mon mm"), r"^(?:0?[1-9]|1[0-2])$"),
+    "%m": (vocabulary("month mon mm"), rf"(?i)^(?:0?[1-9]|1[0-2]|{_MONTH})$"),
     "%d": (vocabulary("day dd dom"), r"^(?:0?[1-9]|[12]\d|3[01])$"),
     "%H": (vocabulary("hour hr hh"), r"^(?:[01]?\d|2[0-3])$"),
     "%M": (vocabulary("minute min"), r"^[0-5]?\d$"),
@@ -141,7 +141,9 @@ def _guesses(cell: str, examples: Sequence[str]) -> Iterator[str]:
     if len(numbers) == 1:
         yield from (date.replace(numbers[0], each) + ending for each in _COMPACT_FORMATS.get(len(numbers[0]), []))
         return
-    orders = {2: ["dy"], 3: ["dmy", "mdy"]}.get(len(numbers), [])
+    orders = {2: ["yd" if len(numbers) == 2 and len(numbers[0]) == 4 else "dy"], 3: ["dmy", "mdy"]}.get(
+        len(numbers), []
+    )
     if len(numbers) == 3 and (len(numbers[0]) == 4 or (len(numbers[2]) == 2 and _starts_with_year(examples))):
         orders = ["ymd"] if len(numbers[0]) == 4 else [*orders, "ymd"]
     between = re.split(r"\d+", date)

@@ -75,7 +75,7 @@ def _label_question(survey: Survey, tied: list[Profile], unreadable: list[Profil
     if tied:
         return f"Which says that a payment was fraud: {either(tied)}? Put the other under `ignore`."
     question = "Which column says whether a payment was fraud?"
-    if unreadable:
+    if unreadable := unreadable or survey.free(lambda p: (FRAUD | DISPUTE).intersection(_statuses(p))):
         example = toml(f"{quoted(unreadable[0])} = 'fraud'")
         return f"{question} {either(unreadable)} is not yes or no, so derive one, as in is_fraud = {example}."
     flags = survey.free(_is_yes_or_no)[:5]

@@ -101,8 +101,10 @@ def _propose_currency(survey: Survey, draft: Draft, amount: Profile, sums: list[
     elif _may_be_in_minor_units(survey, amount) and any(iso4217.Currency(code).exponent for code in known):
         currency["minor_units"] = QUESTION
         questions.append(_UNITS_QUESTION)
-    if len(known) > 1:
-        currency["rates"] = dict.fromkeys(known[1:], QUESTION)
+    # A code that ISO 4217 lacks, such as BTC, needs a rate too. Any other cell is not printed.
+    others = [code for code in codes if code.isalpha() and len(code) <= 5 and code != currency["code"]]
+    if known and others:
+        currency["rates"] = dict.fromkeys(others, QUESTION)
         questions.append(f"What is one whole unit of each currency worth in {known[0]}?")
         for other in survey.free(lambda p: p.name in {each.name for each in sums}):
             survey.take(other)

@@ -20,6 +20,8 @@ _OTHER_MOMENTS = (BIRTH | DISPUTE | EXPIRY | FRAUD | PAST) | vocabulary(
     "captured capture shipped shipping ship delivered delivery due last first login issued closed review reviewed "
     "exported loaded change changed"
 )
+_ABBREVIATION = re.compile(r" ([A-Z]{3,4})$")
+_IANA = 'Give its IANA name, such as "Europe/Paris".'
 _COUNTERS = vocabulary("time dt step timestamp ts")
 _DURATIONS = vocabulary("on spent to taken duration elapsed diff delta response session")
 
@@ -59,7 +61,8 @@ def _may_be_the_payments(profile: Profile) -> bool:
 def propose_time(survey: Survey, draft: Draft) -> Timing | None:
     """Returns None if the schema is to have no time."""
     dated = survey.free(dates.holds_dates)
-    found = _likeliest(survey, [p for p in dated if _may_be_the_payments(p) and survey.filled_share(p) > 0.9])
+    possible = [profile for profile in dated if _may_be_the_payments(profile) and survey.filled_share(profile) > 0.5]
+    found = _likeliest(survey, best(possible, lambda p: survey.filled_share(p) > 0.99))
     parts = dates.date_parts(survey.free(_may_be_the_payments))
     if parts and not found:
         return _propose_parts(survey, draft, parts)
@@ -111,7 +114,8 @@ def _propose_parts(survey: Survey, draft: Draft, parts: dict[str, Profile]) -> T
     columns = list(parts.values())
     if clock := _clock_for(survey, columns[0]):
         return _propose(survey, draft, columns[:3] + clock)
-    return _propose(survey, draft, columns, formats=[" ".join(parts)])
+    month = "%m" if parts["%m"].mostly(r"^\d") else "%b" if parts["%m"].mostly(r"^\w{3}$", 1) else "%B"
+    return _propose(survey, draft, columns, formats=[" ".join(parts).replace("%m", month)])
 
 
 def _propose_doubtful(survey: Survey, draft: Draft, dated: list[Profile]) -> Timing | None:
@@ -152,11 +156,15 @@ def _propose(
     survey.take(*columns)
     examples = _examples(survey, columns)
     named = [word for profile in columns for word in profile.words if len(word) > 2]
-    zone = zone_named_by(named) or zone_named_by(re.findall(r"(?m) ([A-Z]{3,4})$", "\n".join(examples)))
+    abbreviations = [found[1] for cell in examples if (found := _ABBREVIATION.search(cell))]
+    zone = zone_named_by(named) or zone_named_by(abbreviations)
     is_local = (
         not zone and dates.share_read(examples[:20], None, zone=None) == 0 and not dates.holds_epoch_times(columns[0])
     )
     zone_question = ""
+    if abbreviations and not zone and not dates.formats_of(examples):
+        examples = [_ABBREVIATION.sub("", cell) for cell in examples]
+        zone_question = f"Which zone is {abbreviations[0]}? {_IANA}"
     for profile in survey.free(holds_zones)[:1] if is_local else ():
         zone = zone_named_by(survey.cells(profile).drop_nulls().unique().to_list())
         with_zone = _examples(survey, [*columns, profile])
@@ -164,7 +172,7 @@ def _propose(
             survey.take(profile)
             columns, examples, formats = [*columns, profile], with_zone, zoned
         elif not zone:
-            zone_question = f'Which zone does {toml(profile.name)} mean? Give its IANA name, such as "Europe/Paris".'
+            zone_question = f"Which zone does {toml(profile.name)} mean? {_IANA}"
     if formats is None:
         formats = _settled_by_others(survey, dates.formats_of(examples, ZoneInfo(zone or "UTC")))
     if question:
