@@ -141,11 +141,11 @@ def _guesses(cell: str, examples: Sequence[str]) -> Iterator[str]:
     if len(numbers) == 1:
         yield from (date.replace(numbers[0], each) + ending for each in _COMPACT_FORMATS.get(len(numbers[0]), []))
         return
-    orders = {2: ["yd" if len(numbers) == 2 and len(numbers[0]) == 4 else "dy"], 3: ["dmy", "mdy"]}.get(
-        len(numbers), []
-    )
-    if len(numbers) == 3 and (len(numbers[0]) == 4 or (len(numbers[2]) == 2 and _starts_with_year(examples))):
-        orders = ["ymd"] if len(numbers[0]) == 4 else [*orders, "ymd"]
+    orders = {2: ["dy"], 3: ["dmy", "mdy"]}.get(len(numbers), [])
+    if orders and len(numbers[0]) == 4:
+        orders = ["ymd" if len(numbers) == 3 else "yd"]
+    elif len(numbers) == 3 and len(numbers[2]) == 2 and _starts_with_year(examples):
+        orders.append("ymd")
     between = re.split(r"\d+", date)
     for order in orders:
         codes = ["%Y" if len(number) == 4 else f"%{code}" for code, number in zip(order, numbers, strict=True)]
