@@ -21,7 +21,7 @@ for variable in ("OMP_NUM_THREADS", "POLARS_MAX_THREADS", "TF_NUM_INTRAOP_THREAD
 import numpy as np  # noqa: E402
 
 from fraudgate.atomic import replacing  # noqa: E402
-from fraudgate_training.evaluation.tables import aligned  # noqa: E402
+from fraudgate.text_tables import aligned  # noqa: E402
 from replays import NEW_PATTERN_DAY, SIMULATED, replay  # noqa: E402
 
 TITLES = {

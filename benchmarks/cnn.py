@@ -20,9 +20,9 @@ from fraudgate.decisions.actions import APPROVE
 from fraudgate.decisions.costs import Costs
 from fraudgate.decisions.policy import Policy
 from fraudgate.features.encoder import Encoder
+from fraudgate.text_tables import aligned
 from fraudgate_training.data import dataset
 from fraudgate_training.detectors.cnn import CNN
-from fraudgate_training.evaluation.tables import aligned
 from fraudgate_training.export.calibration import Calibration
 from fraudgate_training.export.convert import export, export_reasons, exported_scores, served_form
 from fraudgate_training.fitting.splits import split

@@ -141,7 +141,7 @@ class Replay:
             part, scorer = self._as_known(rows, arm), self.scorers[arm]
             matrix = part.matrix(scorer.encoder)
             probabilities = scorer.model.probabilities(matrix)
-            self._of(arm)[rows] = scorer.policy.decide(part.payments, probabilities).actions
+            self._of(arm)[rows] = scorer.policy.decide(part.payments, probabilities, part.history).actions
             if arm == LOOP:
                 self._record(rows, part.payments, matrix, probabilities)
 
@@ -185,7 +185,7 @@ class Replay:
 
     def _record(self, rows, payments, matrix, probabilities):
         scorer = self.scorers[LOOP]
-        configuration = Configuration.of(scorer.bundle, scorer.model.name, scorer.costs)
+        configuration = Configuration.of(scorer.bundle, scorer.model.name, scorer.policy)
         self.ledger.configurations.register(configuration)
         names = [*scorer.schema.numeric, *payments.texts]
         cells = zip(*payments.numbers.T.tolist(), *(texts.cells() for texts in payments.texts.values()), strict=True)

@@ -11,6 +11,7 @@ import numpy as np
 from fraudgate.inputs.expressions.compiling import Compiler, Name, Scope
 from fraudgate.inputs.expressions.parsing import parse
 from fraudgate.inputs.expressions.tree import ExpressionError
+from fraudgate.inputs.schema import TIME_KEY
 
 _chance = random.Random(0)
 _WORDS = ["", "a", "Ab", "a@b.c", " a ", "é@@", "50%", "a_b", "[a]*", "it's", None]
@@ -23,9 +24,9 @@ COLUMNS = {
     name: (list if kind == "text" else np.array)(_chance.choices(cells, k=60))
     for kind, (names, cells) in _CELLS.items()
     for name in names
-} | {"paid": np.full(60, 1741082400.0)}
+} | dict.fromkeys(["paid", TIME_KEY], np.full(60, 1741082400.0))
 SCOPE = Scope(
-    {name: Name(name, kind) for kind, (names, _) in _CELLS.items() for name in names} | {"paid": Name("paid", "time")}
+    {name: Name(name, kind) for kind, (names, _) in _CELLS.items() for name in names} | {"paid": Name(TIME_KEY, "time")}
 )
 
 # In a form, N, T and B stand for a number, a text and a boolean, and n, t and i for constants. Where a form has two

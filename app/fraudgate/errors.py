@@ -16,6 +16,10 @@ class DataError(FraudgateError):
     """A data file or schema file cannot be used as it is."""
 
 
+class PolicyError(FraudgateError):
+    """A policy or a list's entry is malformed, or does not fit the bundle."""
+
+
 class BundleError(FraudgateError):
     """A bundle is missing, damaged or of a newer format."""
 

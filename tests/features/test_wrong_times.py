@@ -122,7 +122,7 @@ def test_card_testing_shows_after_payments_in_the_wrong_time_zone_and_after_a_re
     assert send("rebuilt", [now + 31]) == (33, 33)
 
 
-@pytest.mark.parametrize("moment", [0, 86_400, "1980-01-06T00:00Z", "2062-01-01T00:00Z", 1_740_000_000_000])
+@pytest.mark.parametrize("moment", [0, 86_400, "1980-01-06T00:00Z", "2062-01-01T00:00Z", 1_740_000_000_000_000])
 def test_a_payment_at_an_impossible_time_is_refused_alone_in_a_batch_and_in_a_backfill(
     gate, example, simulated, store, tmp_path, moment
 ):
@@ -149,7 +149,7 @@ def test_an_impossible_report_time_is_refused_on_every_way_in(gate, ledger, exam
     paid_at = gate.scorer.schema.instant(example["time"])
     for moment in (
         "2062-01-01T00:00:00Z",
-        time.time() * 1000,
+        time.time() * 1e6,
         time.time() + 2 * DAY,
         0,
         paid_at - 3 * DAY,

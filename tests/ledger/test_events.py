@@ -20,9 +20,9 @@ from fraudgate.inputs.files.records import read_all
 from fraudgate.inputs.files.table import Table
 from fraudgate.inputs.labels import read_events, read_labels
 from fraudgate.inputs.schema import SchemaFile
+from fraudgate.jobs import cases
 from fraudgate.jobs.backfill import backfill
 from fraudgate.jobs.export import export
-from fraudgate.jobs.whatif import scored_in_file, scored_in_ledger
 from fraudgate.jobs.window import read_window, settled
 from fraudgate.monitoring.results import settled_decisions
 from fraudgate_training.data import dataset
@@ -227,13 +227,14 @@ def test_nothing_waits_for_a_payment_that_fell_through_or_counts_it(gate, ledger
     assert settled_decisions(ledger, newest, maturity=30 * DAY, now=now)["label"].to_list() == [0, 1]
 
     approve(gate, ["pending"])
-    scored = scored_in_ledger(ledger, last=10)
+    scored = cases.scored_in_ledger(ledger, gate.scorer.policy, gate.scorer.schema, last=10)
     assert scored.pending.tolist() == scored.with_pending_estimated().estimated.tolist() == [False] * 4 + [True]
     said = run("whatif", "--c-fn", 20, cwd=tmp_path, **store)
     assert all(each in said for each in ("2 have an outcome", "2 payments fell through", "1 payments await"))
     assert "2 unlabelled" in run("export", "--out", "out.csv", cwd=tmp_path, **store)
     assert pl.read_csv("out.csv")["period_settled"].to_list() == [True] * 4
-    assert scored_in_file(gate.scorer, Path("out.csv")).unknown.tolist() == [True, False, True, False]
+    from_file = cases.scored(cases.cases_in_file(gate.scorer, Path("out.csv")), gate.scorer.policy)
+    assert from_file.unknown.tolist() == [True, False, True, False]
 
 
 @pytest.mark.parametrize(("column", "written"), [("Status", "Status"), ("Decision", "Decision"), (None, "outcome")])

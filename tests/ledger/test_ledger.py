@@ -15,8 +15,8 @@ from hypothesis import strategies as st
 
 from conftest import plain_payments
 from fraudgate import Costs, Gate, InvalidTransaction, Scorer
+from fraudgate.deciding import Tally
 from fraudgate.errors import IdConflict, LedgerError, SettingsError, UnknownId
-from fraudgate.gate import Tally
 from fraudgate.http.feedback import label_each
 from fraudgate.http.problems import reply_to
 from fraudgate.inputs.labels import NewLabel, read_labels

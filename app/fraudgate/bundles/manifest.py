@@ -7,7 +7,7 @@ import numpy as np
 from pydantic import Field
 
 from fraudgate.arrays import Floats, Matrix
-from fraudgate.documents import Document
+from fraudgate.documents import Document, unless_default
 from fraudgate.features.encoder import CategoryTable, Encoder
 from fraudgate.inputs.schema import Schema
 
@@ -74,6 +74,14 @@ class Provenance(Document):
     """The smallest hashes of the training rows, to tell when other data overlaps them."""
 
 
+class Guard(Document):
+    """A rule that training wrote. It declines."""
+
+    name: str
+    when: str
+    reason: str
+
+
 class Manifest(Document):
     format: int
     input_schema: Schema = Field(alias="schema")
@@ -89,6 +97,9 @@ class Manifest(Document):
     """A made-up `legitimate` and `fraudulent` request."""
     training: Provenance
     checksums: dict[str, str]
+    guards: tuple[Guard, ...] = unless_default(())
+    gives_probabilities: bool = unless_default(True)
+    """False for a bundle that was trained without labels. Its default model is the Gaussian, and is not calibrated."""
 
     @property
     def feature_names(self) -> list[str]:

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from fraudgate.cli import evidence, learning, records, scoring, training, whatif
+from fraudgate.cli import evidence, learning, lists, policy, records, scoring, training, whatif
 from fraudgate.cli.mistakes import message_for
 
 app = typer.Typer(
@@ -20,6 +20,8 @@ app = typer.Typer(
 )
 for group in (scoring, training, evidence, records, whatif, learning):
     app.add_typer(group.commands)
+app.add_typer(policy.commands, name="policy")
+app.add_typer(lists.commands, name="list")
 
 
 def _show_version(asked: bool) -> None:

@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from fraudgate.cli.options import Seed, read_names, read_seconds, working
+from fraudgate.cli.records import ledger_if_any
 from fraudgate.errors import Unavailable
 
 commands = typer.Typer()
@@ -86,7 +87,8 @@ def promote(
         raise StoreError(f"{store.path} has no challenger. Run `fraudgate learn`, or name a bundle.")
     challenger, current = Bundle.read(folder), store.current
     if force or current is None:
-        servable(challenger, settings)
+        with ledger_if_any(settings) as ledger:
+            servable(challenger, settings, ledger)
         store.promote(challenger, over=current)
     else:
         with Ledger.open(settings, create=False) as ledger, working("Testing the challenger") as progress:
@@ -107,5 +109,6 @@ def rollback(model: StorePath = None) -> None:
 
     settings = Settings.load(model=model)
     store = Store.open(settings.model)
-    move = store.rollback(lambda bundle: servable(bundle, settings))
+    with ledger_if_any(settings) as ledger:
+        move = store.rollback(lambda bundle: servable(bundle, settings, ledger))
     typer.echo(f"Bundle {move.after} is the current one of {store.path} again, in place of {move.before}.")

@@ -1,6 +1,7 @@
 """Arguments that several commands take, how their text is read, and the progress display."""
 
-from collections.abc import Iterator
+import sys
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from datetime import UTC
 from pathlib import Path
@@ -21,6 +22,8 @@ ModelPath = Annotated[
     ),
 ]
 OutFile = Annotated[Path, typer.Option(metavar="FILE", help="A .csv, .csv.gz or .parquet file to write.")]
+PolicyPath = Annotated[Path, typer.Argument(metavar="FILE", help="A policy, in TOML.")]
+Note = Annotated[str | None, typer.Option(metavar="TEXT", help="Why. It goes into the change log.")]
 Seed = Annotated[int, typer.Option(min=0, max=2**31 - 1, help="One seed gives one result.")]
 Since = Annotated[str | None, typer.Option(metavar="TIME", help="Earlier rows only warm up history.")]
 
@@ -36,6 +39,16 @@ def check_writable(folder: Path) -> None:
         TemporaryFile(dir=nearest).close()
     except OSError as error:
         raise SettingsError(f"Cannot write in {nearest.absolute()}: {error.strerror}. Choose another place.") from None
+
+
+def warn(warnings: Iterable[str]) -> None:
+    for warning in warnings:
+        typer.echo(f"Warning: {warning}", err=True)
+
+
+def read_secret() -> str:
+    """From standard input, which keeps it out of the shell's history."""
+    return str(typer.prompt("Value", hide_input=True)) if sys.stdin.isatty() else sys.stdin.readline()
 
 
 def read_names(text: str | None) -> list[str]:

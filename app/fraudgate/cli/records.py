@@ -1,15 +1,25 @@
 """Commands that read or change the ledger. All of them can run beside the service."""
 
-import sys
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from fraudgate.cli.mistakes import reading_for
-from fraudgate.cli.options import Data, ModelPath, OutFile, check_writable, read_instant, read_seconds, working
-from fraudgate.errors import DataError
+from fraudgate.cli.options import (
+    Data,
+    ModelPath,
+    OutFile,
+    check_writable,
+    read_instant,
+    read_seconds,
+    read_secret,
+    working,
+)
+from fraudgate.errors import DataError, LedgerError, Unavailable
 from fraudgate.times import iso
 
 if TYPE_CHECKING:
@@ -23,10 +33,30 @@ DryRun = Annotated[bool, typer.Option("--dry-run", help="Count, and delete nothi
 def existing_ledger() -> "Ledger":
     from fraudgate.settings import Settings
 
-    return _opened(Settings.load(), create=False)
+    return opened(Settings.load(), create=False)
 
 
-def _opened(settings: "Settings", *, create: bool) -> "Ledger":
+@contextmanager
+def ledger_if_any(settings: "Settings") -> Iterator["Ledger | None"]:
+    """For a command that also works before there is a ledger, or while that cannot be reached."""
+    try:
+        ledger = opened(settings, create=False)
+    except (LedgerError, Unavailable):
+        ledger = None
+    with ledger or nullcontext():
+        yield ledger
+
+
+def ledger_for_changes(settings: "Settings") -> "Ledger":
+    """A policy, a list or a key may come before the service's first start."""
+    with suppress(LedgerError):
+        return opened(settings, create=False)
+    ledger = opened(settings, create=True)
+    typer.echo(f"Warning: {ledger.name} is a new ledger, which no service uses yet.", err=True)
+    return ledger
+
+
+def opened(settings: "Settings", *, create: bool) -> "Ledger":
     from fraudgate.ledger import Ledger, suspension
 
     suspension.defer_ctrl_z()
@@ -51,7 +81,7 @@ def backfill(
 
     settings = Settings.load(model=model)
     bundle = Bundle.read(settings.model)
-    with _opened(settings, create=True) as ledger, reading_for(bundle, data), working(f"Loading {data}") as progress:
+    with opened(settings, create=True) as ledger, reading_for(bundle, data), working(f"Loading {data}") as progress:
         loaded = job.backfill(
             ledger, bundle, data, progress.advance, skip_conflicts=skip_conflicts, any_amounts=any_amounts
         )
@@ -163,7 +193,7 @@ def erase(
 
     with existing_ledger() as ledger:
         if value is None:
-            value = typer.prompt("Value", hide_input=True) if sys.stdin.isatty() else sys.stdin.readline()
+            value = read_secret()
         with working("Erasing"):
             erased = ledger.deletion.erase(entity, value or "", dry_run=dry_run)
     typer.echo(f"{'Would erase' if dry_run else 'Erased'} {erased.payments:,} payments.")

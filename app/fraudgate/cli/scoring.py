@@ -2,12 +2,17 @@
 
 import os
 import signal
-from typing import Annotated
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from fraudgate.cli.mistakes import reading_for
-from fraudgate.cli.options import Data, ModelPath, OutFile, check_writable, working
+from fraudgate.cli.options import Data, ModelPath, OutFile, check_writable, warn, working
+from fraudgate.cli.records import opened
+
+if TYPE_CHECKING:
+    from fraudgate.decisions.scorer import Scorer
 
 commands = typer.Typer()
 
@@ -29,15 +34,30 @@ def serve(
 
 
 @commands.command()
-def score(data: Data, out: OutFile, model: ModelPath = None) -> None:
-    """Score a file: one row out for each row in. The ledger is neither read nor written."""
+def score(
+    data: Data,
+    out: OutFile,
+    model: ModelPath = None,
+    with_ledger: Annotated[bool, typer.Option("--with-ledger", help="Apply the ledger's policy and lists.")] = False,
+) -> None:
+    """Score a file: one row out for each row in. History comes from the file, and nothing is recorded."""
     from fraudgate.decisions.scorer import Scorer
     from fraudgate.jobs.scoring import score_file
 
     check_writable(out.parent)
-    scorer = Scorer.load(model)
+    scorer = _under_the_ledgers_policy(model) if with_ledger else Scorer.load(model)
     with reading_for(scorer.bundle, data), working(f"Scoring {data}") as progress:
         warnings = score_file(scorer, data, out, progress.advance)
-    for warning in warnings:
-        typer.echo(f"Warning: {data}: {warning}", err=True)
-    typer.echo(f"Scored {progress.done:,} rows with {scorer.model.name} {scorer.bundle.version} into {out}.")
+    warn(f"{data}: {warning}" for warning in warnings)
+    policy = f" and policy {scorer.policy.version}" if scorer.policy.version else ""
+    typer.echo(f"Scored {progress.done:,} rows with {scorer.model.name} {scorer.bundle.version}{policy} into {out}.")
+
+
+def _under_the_ledgers_policy(model: Path | None) -> "Scorer":
+    from fraudgate.bundles.bundle import Bundle
+    from fraudgate.jobs.promotion import servable
+    from fraudgate.settings import Settings
+
+    settings = Settings.load(model=model)
+    with opened(settings, create=False) as ledger:
+        return servable(Bundle.read(settings.model), settings, ledger)

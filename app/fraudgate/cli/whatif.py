@@ -34,13 +34,18 @@ def whatif(
     model: ModelPath = None,
 ) -> None:
     """Try other costs, or find costs for a budget. It shows declines, reviews, frauds caught and total cost."""
+    from fraudgate.decisions.policy import Policy
     from fraudgate.decisions.scorer import Scorer
-    from fraudgate.decisions.whatif import Budget, changed, costs_for, env_lines
-    from fraudgate.jobs.whatif import scored_in_file, scored_in_ledger
+    from fraudgate.decisions.whatif import Budget, costs_for, env_lines
+    from fraudgate.jobs import cases
     from fraudgate.settings import Settings
+    from fraudgate.steering import load_for, pinned_policy, policy_in_force
 
-    now = Settings.load().costs
-    proposed = changed(now, C_FN=c_fn, C_FP=c_fp, C_FN_RATE=c_fn_rate, C_FP_RATE=c_fp_rate, C_REVIEW=c_review)
+    settings = Settings.load()
+    now = settings.costs
+    proposed = now.having(
+        {"C_FN": c_fn, "C_FP": c_fp, "C_FN_RATE": c_fn_rate, "C_FP_RATE": c_fp_rate, "C_REVIEW": c_review}
+    )
     budget = Budget(
         decline_rate=read_share("--max-decline-rate", max_decline_rate),
         false_positive_rate=read_share("--max-false-positive-rate", max_false_positive_rate),
@@ -50,10 +55,15 @@ def whatif(
         if data:
             scorer = Scorer.load(model, costs=proposed)
             with reading_for(scorer.bundle, data):
-                scored = scored_in_file(scorer, data, progress.advance)
+                scored = cases.scored(cases.cases_in_file(scorer, data), scorer.policy, progress.advance)
         else:
             with existing_ledger() as ledger:
-                scored = scored_in_ledger(ledger, last=last)
+                policy, schema = Policy(now), None
+                if target := ledger.configurations.serving():
+                    policy, schema, *_ = load_for(
+                        ledger, target, policy_in_force(ledger, pinned_policy(settings), as_served=True), now
+                    )
+                scored = cases.scored_in_ledger(ledger, policy, schema, last=last)
     if not len(scored):
         raise DataError("The ledger has no decisions yet. Give a labelled file, or let the service run first.")
     if proposed.depend_on_amount and not scored.has_amounts:

@@ -1,13 +1,13 @@
 """The costs in force, and the cost rule: which action is cheapest at a given fraud probability."""
 
-from dataclasses import dataclass, fields
+from collections.abc import Mapping
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
-from typing import NamedTuple
 
 import numpy as np
 
 from fraudgate.arrays import Floats, Ints
-from fraudgate.decisions.actions import ACTIONS, Prices
+from fraudgate.decisions.actions import ACTIONS, BY_STRICTNESS, Prices, strictness
 from fraudgate.errors import SettingsError
 
 VARIABLES = {
@@ -16,21 +16,25 @@ VARIABLES = {
     "false_negative_rate": "C_FN_RATE",
     "false_positive_rate": "C_FP_RATE",
     "review": "C_REVIEW",
+    "challenge": "C_CHALLENGE",
+    "challenge_stop_rate": "CHALLENGE_STOP_RATE",
+    "challenge_abandon_rate": "CHALLENGE_ABANDON_RATE",
 }
 LARGEST_COST = 1e18
 _FEW = 256
+_ROUNDING = 1e-12
 
 
 @dataclass(frozen=True, kw_only=True)
 class Costs:
     """What each mistake costs, in the unit of the amounts.
 
-    Approving costs `p * C_FN`, declining `(1 - p) * C_FP` and a review `C_REVIEW`. The cheapest wins,
-    and a tie goes to the milder.
+    Approving costs `p * C_FN`, declining `(1 - p) * C_FP` and a review `C_REVIEW`. A challenge costs its fee, and its
+    shares of both mistakes. The cheapest wins, and a tie goes to the milder.
 
     >>> costs = Costs(false_negative=100, false_positive=10, review=2)
-    >>> [float(each[0]) for each in costs.thresholds(np.zeros(1))]  # Decline above, and review above.
-    [0.8, 0.02]
+    >>> [float(each[0]) for each in costs.thresholds(np.zeros(1))]  # Decline, review and challenge above.
+    [0.8, 0.02, nan]
     """
 
     false_negative: float = 10.0
@@ -38,17 +42,26 @@ class Costs:
     false_negative_rate: float = 0.0
     false_positive_rate: float = 0.0
     review: float | None = None
+    challenge: float | None = None
+    challenge_stop_rate: float | None = None
+    challenge_abandon_rate: float | None = None
 
     def __post_init__(self) -> None:
         for field in fields(self):
-            value = getattr(self, field.name)
-            if value is None and field.name == "review":
+            name, value = field.name, getattr(self, field.name)
+            if value is None and field.default is None:
                 continue
-            may_be_zero = field.name.endswith("_rate")
-            if not (0 < value <= LARGEST_COST or (may_be_zero and value == 0)):
+            may_be_zero = name.endswith(("_rate", "challenge"))
+            largest = 1 if name.startswith("challenge_") else LARGEST_COST
+            if not (0 < value <= largest or (may_be_zero and value == 0)):
                 kind = "zero or a positive number" if may_be_zero else "a positive number"
-                raise SettingsError(f"{VARIABLES[field.name]} ({field.name}) must be {kind}, at most {LARGEST_COST:g}.")
-            object.__setattr__(self, field.name, float(value))
+                raise SettingsError(f"{VARIABLES[name]} ({name}) must be {kind}, at most {largest:g}.")
+            object.__setattr__(self, name, float(value))
+        if self.challenge is not None and None in (self.challenge_stop_rate, self.challenge_abandon_rate):
+            raise SettingsError(
+                "C_CHALLENGE needs CHALLENGE_STOP_RATE, the share of frauds that a challenge stops, and "
+                "CHALLENGE_ABANDON_RATE, the share of good payers who give up. Set both, from 0 to 1."
+            )
 
     @cached_property
     def depend_on_amount(self) -> bool:
@@ -56,76 +69,110 @@ class Costs:
 
     @property
     def review_can_win(self) -> bool:
-        """Whether any amount has a review band. Bands only widen as the amount grows."""
-        _, review_thresholds = self.thresholds(np.array([float(np.finfo(np.float32).max)]))
-        return not np.isnan(review_thresholds[0])
+        """Whether any amount has a review band."""
+        return not np.isnan(self.thresholds(np.r_[0, np.geomspace(1e-2, 1e38, 400)])[1]).all()
 
     def as_variables(self) -> dict[str, float | None]:
-        return {variable: getattr(self, name) for name, variable in VARIABLES.items()}
+        """Those of the challenge are left out while it is off."""
+        names = [name for name in VARIABLES if self.challenge is not None or not name.startswith("challenge")]
+        return {VARIABLES[name]: getattr(self, name) for name in names}
+
+    def having(self, variables: Mapping[str, float | None]) -> "Costs":
+        """A variable that is absent or None stays as it is, and a C_REVIEW of 0 turns reviews off."""
+        given = {name: value for name, each in VARIABLES.items() if (value := variables.get(each)) is not None}
+        review = given.pop("review", self.review)
+        return replace(self, **given, review=review or None)
+
+    @cached_property
+    def as_column(self) -> Floats:
+        """In the order of VARIABLES, with NaN for one that is unset."""
+        return np.array([[getattr(self, name)] for name in VARIABLES], np.float64)
+
+    def tariff(self, amounts: Floats) -> "Tariff":
+        return Tariff(self.as_column, amounts) if self.depend_on_amount else self._flat_tariff
+
+    @cached_property
+    def _flat_tariff(self) -> "Tariff":
+        """Cached, because for a small batch computing it would take as long as running the model."""
+        return Tariff(self.as_column, np.zeros(1))
 
     def of_mistakes(self, amounts: Floats) -> tuple[Floats, Floats]:
-        """The cost of missing each payment as a fraud, and of declining it wrongly. A missing amount adds 0."""
-        sizes = np.fmax(np.abs(amounts), 0.0)
-        return (
-            self.false_negative + self.false_negative_rate * sizes,
-            self.false_positive + self.false_positive_rate * sizes,
-        )
+        """The cost of missing each payment as a fraud, and of declining it wrongly."""
+        return Tariff(self.as_column, amounts).prices[:2]
 
-    def thresholds(self, amounts: Floats) -> tuple[Floats, Floats]:
-        """The probabilities above which each payment is declined, and reviewed (NaN for never)."""
-        if not self.depend_on_amount and len(amounts) <= _FEW:
-            return self._flat_thresholds[0][: len(amounts)], self._flat_thresholds[1][: len(amounts)]
-        return self._thresholds(amounts)
-
-    @cached_property
-    def _flat_thresholds(self) -> tuple[Floats, Floats]:
-        """Cached, because for a small batch computing the thresholds would take as long as running the model."""
-        found = self._thresholds(np.zeros(_FEW))
-        for column in found:
-            column.flags.writeable = False
-        return found
-
-    def _thresholds(self, amounts: Floats) -> tuple[Floats, Floats]:
-        missed, refused = self.of_mistakes(amounts)
-        plain = refused / (refused + missed)
-        if self.review is None:
-            return plain, plain * np.nan
-        lower, upper = self.review / missed, 1 - self.review / refused
-        banded = lower < upper
-        return np.where(banded, upper, plain), np.where(banded, lower, np.nan)
-
-    def _table(self, amounts: Floats) -> "_Table":
-        prices = Prices(*self.of_mistakes(amounts), self.review)
-        priced = {action.code: costs for action in ACTIONS if (costs := action.costs(prices))}
-        cells = np.empty((2, len(priced), len(amounts)))
-        for row, (if_legitimate, if_fraud) in enumerate(priced.values()):
-            cells[0, row], cells[1, row] = if_legitimate, if_fraud - if_legitimate
-        return _Table(np.array(list(priced)), cells[0], cells[1])
-
-    @cached_property
-    def _flat_table(self) -> "_Table":
-        return self._table(np.zeros(1))
-
-    def _expected(self, probabilities: Floats, amounts: Floats) -> tuple[Ints, Floats]:
-        """The codes of the actions that are turned on, and a row of expected costs for each."""
-        table = self._table(amounts) if self.depend_on_amount else self._flat_table
-        return table.codes, table.if_legitimate + table.more_if_fraud * probabilities
-
-    def cheapest(self, probabilities: Floats, amounts: Floats) -> Ints:
-        """The cost rule. Only `Policy.decide` calls it."""
-        codes, expected = self._expected(probabilities, amounts)
-        cheapest: Ints = codes[expected.argmin(axis=0)]  # Of equal costs, the first is the mildest.
-        return cheapest
+    def thresholds(self, amounts: Floats) -> tuple[Floats, Floats, Floats]:
+        return self.tariff(amounts).thresholds(len(amounts))
 
     def incurred(self, actions: Ints, frauds: Floats, amounts: Floats) -> Floats:
-        """What each decision cost. `frauds` is 0 or 1, or a probability where the label is estimated."""
-        codes, expected = self._expected(frauds, amounts)
-        return np.asarray(expected.sum(axis=0, where=codes[:, None] == actions))
+        return self.tariff(amounts).incurred(actions, frauds)
 
 
-class _Table(NamedTuple):
-    """A row for each action that is turned on, and a column for each payment."""
+class Tariff:
+    """What each action would cost for each payment. An array of one value holds for all payments."""
 
-    codes: Ints
-    if_legitimate: Floats
-    more_if_fraud: Floats
+    def __init__(self, variables: Floats, amounts: Floats) -> None:
+        """`variables` is one `Costs.as_column`, or one for each payment. A missing amount adds 0."""
+        missed, refused, missed_rate, refused_rate, *others = variables
+        sizes = np.fmax(np.abs(amounts), 0.0)
+        self.prices = Prices(missed + missed_rate * sizes, refused + refused_rate * sizes, *others)
+        cells = np.empty((2, len(ACTIONS), len(amounts)))
+        for row, action in enumerate(ACTIONS):
+            cells[0, row], cells[1, row] = action.costs(self.prices)
+        self._if_legitimate, self._more_if_fraud = cells[0], cells[1] - cells[0]
+        self._few_thresholds: Floats | None = None
+
+    @cached_property
+    def _lines(self) -> tuple[Floats, Floats]:
+        is_off = np.isnan(self._more_if_fraud)
+        return np.where(is_off, np.inf, self._if_legitimate), np.where(is_off, 0.0, self._more_if_fraud)
+
+    def cheapest(self, probabilities: Floats) -> Ints:
+        """The cost rule, which approves where there is no probability. Only `Policy` calls it."""
+        if_legitimate, more_if_fraud = self._lines
+        # Of equal costs, the first is the mildest.
+        cheapest: Ints = BY_STRICTNESS[(if_legitimate + more_if_fraud * probabilities).argmin(axis=0)]
+        return cheapest
+
+    def incurred(self, actions: Ints, frauds: Floats) -> Floats:
+        """What each decision cost. `frauds` is 0 or 1, or a probability where the label is estimated.
+
+        A rule can choose an action that has no price. That counts as free, and as stopping any fraud.
+        """
+        places = strictness(actions), np.arange(len(actions)) % self._if_legitimate.shape[1]
+        return np.asarray(
+            np.nan_to_num(self._if_legitimate[places]) + np.nan_to_num(self._more_if_fraud[places]) * frauds
+        )
+
+    def thresholds(self, size: int) -> tuple[Floats, Floats, Floats]:
+        """The probabilities above which each payment is declined, reviewed and challenged. NaN is never."""
+        if self._if_legitimate.shape[1] != 1:
+            return self._thresholds()
+        if size > _FEW:
+            return tuple(np.repeat(self._thresholds(), size, axis=1))
+        if self._few_thresholds is None:
+            self._few_thresholds = np.repeat(self._thresholds(), _FEW, axis=1)
+            self._few_thresholds.flags.writeable = False
+        few = self._few_thresholds
+        return few[0, :size], few[1, :size], few[2, :size]
+
+    def _thresholds(self) -> tuple[Floats, Floats, Floats]:
+        """Each action's cost is a line in the probability, and its band is where that line is the lowest."""
+        missed, refused, review, fee, *_ = self.prices
+        plain = refused / (refused + missed)
+        review_from, review_to = review / missed, 1 - review / refused
+        decline_from, challenge_band = np.fmax(plain, review_to), plain * np.nan
+        if not np.isnan(fee).all():
+            base, slope = self._if_legitimate[1], self._more_if_fraud[1]
+            with np.errstate(all="ignore"):
+                start, end = base / (missed - slope), (refused - base) / (refused + slope)
+                meets_review = np.where(slope == 0, np.where(review < base, -np.inf, np.inf), (review - base) / slope)
+            decline_from = np.fmax(decline_from, end)
+            # A challenge comes before the reviews if it costs more for a fraud, and otherwise after them.
+            before, after = (
+                np.where(slope >= 0, meets_review + review * 0, np.nan),
+                np.where(slope < 0, meets_review, np.nan),
+            )
+            review_from, review_to = np.fmax(review_from, before), np.fmin(review_to, after)
+            start = np.fmax(start, after)
+            challenge_band = np.where(start + _ROUNDING < np.fmin(end, before), start, np.nan)
+        return decline_from, np.where(review_from < review_to, review_from, np.nan), challenge_band

@@ -1,25 +1,123 @@
 """Every decision is made here: in the service, file scoring, console trials, what-if, the shadow and reports."""
 
-from dataclasses import dataclass
-from typing import NamedTuple
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import TYPE_CHECKING, NamedTuple
 
-from fraudgate.arrays import Floats, Ints
-from fraudgate.decisions.costs import Costs
+import numpy as np
+
+from fraudgate.arrays import Floats, Ints, Matrix
+from fraudgate.decisions.actions import BY_STRICTNESS, strictness
+from fraudgate.decisions.costs import Costs, Tariff
+from fraudgate.decisions.ruling import Ruling, Step
+from fraudgate.errors import PolicyError, SettingsError
 from fraudgate.inputs.payments import Payments
+
+if TYPE_CHECKING:
+    from fraudgate.decisions.rulebook import Rulebook
 
 
 class Decisions(NamedTuple):
     actions: Ints
     """Codes from `actions`."""
-    thresholds: Floats
-    review_thresholds: Floats
-    """NaN where the payment has no review band."""
+    by_costs: Ints
+    """What the cost rule alone would have done."""
+    tariff: Tariff
+    ruling: Ruling | None
+    ruled: Ints
+    """The payments that a step decided, as places among the ruling's own."""
+
+    @property
+    def thresholds(self) -> tuple[Floats, Floats, Floats]:
+        return self.tariff.thresholds(len(self.actions))
+
+    def incurred(self, frauds: Floats) -> Floats:
+        return self.tariff.incurred(self.actions, frauds)
+
+
+_NONE_RULED = np.empty(0, np.int64)
 
 
 @dataclass(frozen=True)
 class Policy:
     costs: Costs
+    rulebook: "Rulebook | None" = None
+    version: str | None = None
+    """Of the policy file, if there is one."""
 
-    def decide(self, payments: Payments, probabilities: Floats) -> Decisions:
-        amounts = payments.amounts
-        return Decisions(self.costs.cheapest(probabilities, amounts), *self.costs.thresholds(amounts))
+    @cached_property
+    def segments(self) -> dict[str, Costs]:
+        found = {}
+        for segment in self.rulebook.file.segments if self.rulebook else ():
+            try:
+                found[segment.name] = self.costs.having(segment.costs)
+            except SettingsError as error:
+                raise PolicyError(f'segment "{segment.name}": {error}') from None
+        return found
+
+    @cached_property
+    def _all_costs(self) -> list[Costs]:
+        return [self.costs, *self.segments.values()]
+
+    @cached_property
+    def _cost_columns(self) -> Floats:
+        return np.hstack([costs.as_column for costs in self._all_costs])
+
+    @property
+    def depends_on_amount(self) -> bool:
+        return any(costs.depend_on_amount for costs in self._all_costs)
+
+    def at(self, costs: Costs) -> "Policy":
+        """With other base costs. A segment keeps those that it names."""
+        return self if costs == self.costs else replace(self, costs=costs)
+
+    def decide(
+        self, payments: Payments, probabilities: Floats, history: Matrix | None = None, anomalies: Floats | None = None
+    ) -> Decisions:
+        """`history` has all of the recipe's features. `anomalies` are needed if the rulebook `uses_anomalies`."""
+        return self.settle(self.match(payments, probabilities, history, anomalies), probabilities, payments.amounts)
+
+    def match(
+        self, payments: Payments, probabilities: Floats, history: Matrix | None, anomalies: Floats | None
+    ) -> Ruling | None:
+        """The first half of `decide`, which can be kept while other costs are tried."""
+        return self.rulebook.match(payments, history, probabilities, anomalies) if self.rulebook else None
+
+    def settle(self, ruling: Ruling | None, probabilities: Floats, amounts: Floats) -> Decisions:
+        tariff = self.tariff(ruling, amounts)
+        actions = by_costs = tariff.cheapest(probabilities)
+        ruled = _NONE_RULED
+        if ruling and len(ruling.rows):
+            ruled = (ruling.is_final | (ruling.levels >= strictness(by_costs[ruling.rows]))).nonzero()[0]
+            actions = by_costs.copy()
+            actions[ruling.rows[ruled]] = BY_STRICTNESS[ruling.levels[ruled]]
+        return Decisions(actions, by_costs, tariff, ruling, ruled)
+
+    def tariff(self, ruling: Ruling | None, amounts: Floats) -> Tariff:
+        if ruling is None or ruling.segments is None:
+            return self.costs.tariff(amounts)
+        if len(amounts) == 1:
+            return self._all_costs[int(ruling.segments[0])].tariff(amounts)
+        return Tariff(self._cost_columns.take(ruling.segments, axis=1), amounts)
+
+    def deciders(self, decisions: Decisions) -> dict[int, Step]:
+        """By row, the step that decided each payment that the cost rule did not."""
+        if not (self.rulebook and (ruling := decisions.ruling) and len(decisions.ruled)):
+            return {}
+        steps, rows = self.rulebook.steps.all, ruling.rows[decisions.ruled].tolist()
+        return {row: steps[at] for row, at in zip(rows, ruling.chosen[decisions.ruled].tolist(), strict=True)}
+
+    def matched(self, decisions: Decisions) -> dict[int, list[str]]:
+        """By row, the names of all the steps that matched, those in shadow mode included."""
+        found: dict[int, list[str]] = {}
+        if self.rulebook and (ruling := decisions.ruling) and len(ruling.rows):
+            steps, (which, places) = self.rulebook.steps.all, ruling.matches.nonzero()
+            for at, row in zip(which.tolist(), ruling.rows[places].tolist(), strict=True):
+                found.setdefault(row, []).append(steps[at].name)
+        return found
+
+    def segment_names(self, decisions: Decisions) -> list[str | None]:
+        if decisions.ruling is None or decisions.ruling.segments is None:
+            return [None] * len(decisions.actions)
+        names = [None, *self.segments]
+        return [names[at] for at in decisions.ruling.segments.tolist()]

@@ -4,12 +4,14 @@ import math
 import re
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterator
+from functools import lru_cache
 
 import numpy as np
 
 from fraudgate.arrays import Floats, Ints, Matrix
 from fraudgate.bundles.manifest import QUANTILE_LEVELS, FeatureReference, Manifest
 from fraudgate.decisions.result import Reason, Value
+from fraudgate.decisions.ruling import Step
 from fraudgate.features.encoder import MISSING_CATEGORY, CategoryTable, Feature, features_of
 from fraudgate.features.history.recipe import HistoryFeature, Recipe
 from fraudgate.inputs.payments import Payments
@@ -29,12 +31,22 @@ def _span(seconds: float) -> str:
     return f"{seconds:.0f} seconds"
 
 
+def _stem(name: str) -> str:
+    return re.sub(r"\W+", "_", name).strip("_").upper()
+
+
+@lru_cache(maxsize=1024)
+def reason_of(step: Step) -> Reason:
+    """A list, a rule or a guard changes the decision and not the score, so it contributes nothing."""
+    return Reason(f"RULE_{_stem(step.name)}", step.name, None, 0.0, step.reason)
+
+
 class _Wording:
     """The reason codes and sentences of one subject, which is the input that one or more features describe."""
 
     def __init__(self, feature: Feature) -> None:
         self.subject = feature.subject
-        self.stem = re.sub(r"\W+", "_", feature.subject).strip("_").upper()
+        self.stem = _stem(feature.subject)
 
     def catalogue(self) -> dict[str, str]:
         raise NotImplementedError

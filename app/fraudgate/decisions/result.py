@@ -1,5 +1,7 @@
 """The answer for one payment, as it is sent and as the ledger keeps it."""
 
+from types import NoneType
+
 import msgspec
 
 from fraudgate.decisions.actions import Decision
@@ -17,11 +19,11 @@ class Reason(msgspec.Struct, frozen=True, gc=False):
     message: str
 
 
-class Result(msgspec.Struct, frozen=True, gc=False):
-    """The answer for one transaction."""
+class Result(msgspec.Struct, frozen=True, gc=False, omit_defaults=True):
+    """The answer for one transaction. `rule` is null if the cost rule decided."""
 
     transaction_id: str
-    fraud_probability: float
+    fraud_probability: float | None
     decision: Decision
     threshold: float
     review_threshold: float | None
@@ -29,3 +31,7 @@ class Result(msgspec.Struct, frozen=True, gc=False):
     anomaly_score: float
     model: str
     model_version: str
+    # A default that comes from a factory is written even so. Replies of earlier releases lack these two.
+    rule: str | None = msgspec.field(default_factory=NoneType)
+    segment: str | None = msgspec.field(default_factory=NoneType)
+    challenge_threshold: float | None = None

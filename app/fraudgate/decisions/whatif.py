@@ -8,11 +8,14 @@ import numpy as np
 
 from fraudgate.arrays import Flags, Floats, Ints
 from fraudgate.decisions.actions import APPROVE, DECLINE, REVIEW
-from fraudgate.decisions.costs import VARIABLES, Costs
+from fraudgate.decisions.costs import Costs
 from fraudgate.decisions.policy import Policy
+from fraudgate.decisions.ruling import Ruling
 from fraudgate.errors import DataError
 from fraudgate.inputs.payments import Payments
 from fraudgate.times import DAY
+
+_NO_RULES = Policy(Costs())
 
 
 @dataclass(frozen=True)
@@ -25,7 +28,10 @@ class Scored:
     days: float | None = None
     """The period that the payments span, if they have times."""
     unknown: Flags | None = None
-    """Payments that fell through, and so await no label."""
+    """Payments that fell through, or that a rule stopped, and so await no label."""
+    policy: Policy = _NO_RULES
+    ruling: Ruling | None = None
+    """What the policy's rules and segments made of the payments. That holds at any costs."""
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -41,7 +47,7 @@ class Scored:
 
     def with_pending_estimated(self) -> Self:
         """Estimate the labels that are still pending. If they were left out, declining more would look free."""
-        pending = self.pending
+        pending = self.pending & ~np.isnan(self.probabilities)
         labels = np.where(pending, self.probabilities, self.labels)
         return replace(self, labels=labels, estimated=self.estimated | pending)
 
@@ -53,10 +59,12 @@ class Scored:
             self.labels[chosen],
             self.estimated[chosen],
             unknown=None if self.unknown is None else self.unknown[chosen],
+            policy=self.policy,
+            ruling=self.ruling and self.ruling.take(chosen, len(self)),
         )
 
     def actions_at(self, costs: Costs) -> Ints:
-        return Policy(costs).decide(self.payments, self.probabilities).actions
+        return self.policy.at(costs).settle(self.ruling, self.probabilities, self.payments.amounts).actions
 
 
 def days_spanned(times: Floats) -> float | None:
@@ -93,7 +101,9 @@ def consequences(scored: Scored, costs: Costs, *, priced_at: Costs | None = None
     known = ~np.isnan(scored.labels)
     labels = np.where(known, scored.labels, 0.0)
     caught = labels * (decisions != APPROVE)
-    incurred = prices.incurred(decisions, labels, scored.payments.amounts) * known
+    incurred = (
+        scored.policy.at(prices).tariff(scored.ruling, scored.payments.amounts).incurred(decisions, labels) * known
+    )
     return Consequences(
         payments=len(scored),
         declines=int(np.count_nonzero(decisions == DECLINE)),
@@ -126,13 +136,6 @@ class Budget:
             (result.declines + result.reviews, self.alerts_per_day, days or 0),
         )
         return all(limit is None or used <= limit * total for used, limit, total in limits)
-
-
-def changed(costs: Costs, **variables: float | None) -> Costs:
-    """A variable that is None stays as it is, and a C_REVIEW of 0 turns reviews off."""
-    given = {name: value for name, variable in VARIABLES.items() if (value := variables.get(variable)) is not None}
-    review = given.pop("review", costs.review)
-    return replace(costs, **given, review=review or None)
 
 
 def _scaled(factor: float, *costs: float) -> list[float]:

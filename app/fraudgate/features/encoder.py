@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from typing import Literal, NamedTuple
+from zoneinfo import ZoneInfo
 
 import numpy as np
 
@@ -46,6 +47,12 @@ def history_columns(schema: Schema, trained_on: Sequence[str]) -> dict[str, int]
     return {name: column for column, name in enumerate(trained_on[first:], start=first)}
 
 
+def recorded_features(schema: Schema) -> list[str]:
+    """The ledger keeps all of a payment's history features, since a rule may use any."""
+    recipe = Recipe.of(schema)
+    return [*(feature.name for feature in _request_features(schema)), *(recipe.positions if recipe else ())]
+
+
 def _request_features(schema: Schema) -> list[Feature]:
     kinds = schema.kinds
     found = [Feature(name, "boolean" if kinds[name] == "boolean" else "number", name) for name in schema.numeric]
@@ -73,26 +80,26 @@ class Encoder:
         self._stand_ins = np.array(stand_ins, np.float32) if stand_ins and can_be_missing else None
         self._categories = {name: categories[name] for name in schema.names("category")}
         features, recipe = features_of(schema, trained_on), Recipe.of(schema)
-        self._width = len(features)
+        self._width, self._from_requests = len(features), len(_request_features(schema))
         taken = [recipe.positions[each.name] for each in features if each.kind == "history"] if recipe else []
         # A slice saves a copy, which for a whole file is large.
         self._history = slice(len(taken)) if taken == list(range(len(taken))) else taken
+
+    def recorded(self, matrix: Matrix, history: Matrix | None) -> Matrix:
+        """The values of `recorded_features`. In those of history, nothing stands in for a missing one."""
+        return matrix if history is None else np.concatenate([matrix[:, : self._from_requests], history], axis=1)
 
     def matrix(self, payments: Payments, history: Matrix | None) -> Matrix:
         out = np.empty((len(payments), self._width), np.float32)
         at = payments.numbers.shape[1]
         out[:, :at] = payments.numbers
         for name, table in self._categories.items():
-            codes, values = payments.texts[name]
-            if len(values) > len(codes):
-                codes, values = np.arange(len(codes)), payments.texts[name].cells()
+            codes, values = payments.texts[name].compact()
             encoded = [table.known.get(value or MISSING_CATEGORY, table.unseen) for value in values]
             out[:, at : at + 2] = np.array(encoded).reshape(-1, 2)[codes]
             at += 2
         if payments.times is not None:
-            days, seconds = np.divmod(self._local(payments.times), DAY)
-            out[:, at] = seconds / 3600
-            out[:, at + 1] = (days + 3) % 7  # 1970-01-01 was a Thursday, and Monday is 0.
+            out[:, at], out[:, at + 1] = hours_and_weekdays(payments.times, self._schema.zone)
             at += 2
         if history is not None:
             out[:, at:] = history[:, self._history]
@@ -100,9 +107,11 @@ class Encoder:
             np.copyto(out, self._stand_ins, where=np.isnan(out))
         return out
 
-    def _local(self, times: Floats) -> Floats:
-        zone = self._schema.zone
-        if zone is None or zone.key == "UTC":
-            return times
+
+def hours_and_weekdays(times: Floats, zone: ZoneInfo | None) -> tuple[Floats, Floats]:
+    """Local ones. Monday is 0."""
+    if zone is not None and zone.key != "UTC":
         quarters, where = np.unique((times // 900).astype(np.int64), return_inverse=True)
-        return np.asarray(times + np.array([utc_offset(zone, quarter) for quarter in quarters.tolist()])[where])
+        times = times + np.array([utc_offset(zone, quarter) for quarter in quarters.tolist()])[where]
+    days, seconds = np.divmod(times, DAY)
+    return seconds / 3600, (days + 3) % 7  # 1970-01-01 was a Thursday.

@@ -13,8 +13,8 @@ from enum import Enum, auto
 from functools import partial
 from typing import Generic, NamedTuple, TypeVar
 
+from fraudgate.deciding import ROWS_PER_STEP, Tally
 from fraudgate.errors import Refusal, Unavailable
-from fraudgate.gate import ROWS_PER_STEP, Tally
 from fraudgate.http.problems import Overloaded
 
 Item = TypeVar("Item")

@@ -52,6 +52,13 @@ async def read_body(scope: Scope, receive: Receive, limit: int, charge: Callable
     raise refusal("body", "was cut short")
 
 
+async def read_object(request: Request) -> dict[str, Any]:
+    document = parse_json(await read_body(request.scope, request.receive, LARGEST_TRANSACTION))
+    if not isinstance(document, dict):
+        raise refusal("body", "must be a JSON object")
+    return document
+
+
 class LargeBodies:
     """Bounds the memory of a worker's batches, labels and events, from their first bytes until their replies."""
 

@@ -57,7 +57,7 @@ def _riskier(scorer: Scorer, example: Request) -> Request:
             break
         trials = [example, *(example | change for change in changes[:_MOST_TRIALS])]
         results = cold.score_batch(trials)
-        example, best = max(zip(trials, results, strict=True), key=lambda pair: pair[1].fraud_probability)
+        example, best = max(zip(trials, results, strict=True), key=lambda pair: pair[1].fraud_probability or 0)
     return example
 
 

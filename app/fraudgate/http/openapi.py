@@ -22,7 +22,7 @@ _MEANINGS = {
     401: "The key is missing or wrong.",
     403: "No keys are set, and the request came from another site's web page.",
     404: "No payment has this id, or the ledger is off.",
-    409: "The id is already recorded with other content.",
+    409: "The id is already recorded with other content, or FRAUDGATE_POLICY pins the policy.",
     413: "The request is past a size limit.",
     415: "The body is compressed.",
     422: "The request is invalid. The reply names the fields.",
@@ -52,6 +52,8 @@ class ModelDescription(msgspec.Struct):
     schema: dict[str, Any]
     costs: dict[str, float | None]
     reason_codes: dict[str, str]
+    policy_version: str | None
+    guards: list[dict[str, str]]
     examples: dict[str, dict[str, Any]]
     training: dict[str, Any]
 

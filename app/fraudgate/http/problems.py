@@ -6,6 +6,7 @@ import msgspec
 
 from fraudgate import errors, logs
 from fraudgate.errors import Refusal, Unavailable
+from fraudgate.jobs.policies import Pinned
 
 
 class Unauthorized(Refusal):
@@ -49,6 +50,8 @@ _KINDS: dict[type[Exception], tuple[int, str]] = {
     Forbidden: (403, "forbidden"),
     errors.UnknownId: (404, "not_found"),
     errors.IdConflict: (409, "id_conflict"),
+    Pinned: (409, "policy_pinned"),
+    errors.PolicyError: (422, "invalid_policy"),
     errors.TooLarge: (413, "too_large"),
     Compressed: (415, "unsupported_encoding"),
     errors.InvalidTransaction: (422, "invalid_request"),
@@ -73,6 +76,8 @@ def reply_to(error: Exception) -> ErrorReply:
     status, kind = next((_KINDS[each] for each in type(error).__mro__ if each in _KINDS), (500, "internal"))
     if isinstance(error, Refusal):
         body = Error(kind, str(error), [FieldProblem(*problem) for problem in error.problems])
+    elif isinstance(error, errors.PolicyError):
+        body = Error(kind, str(error))
     else:
         # The cause is in the log. It names files and servers, which are no business of the caller's.
         cause = _ADVICE.get(kind, "The service failed.")

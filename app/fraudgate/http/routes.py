@@ -9,8 +9,10 @@ from prometheus_client import CONTENT_TYPE_LATEST
 from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp
 
+from fraudgate.deciding import Tally
+from fraudgate.decisions.actions import APPROVE
+from fraudgate.decisions.reasons import reason_of
 from fraudgate.decisions.scorer import Scorer
-from fraudgate.gate import Tally
 from fraudgate.http import bodies
 from fraudgate.http.access import Roles
 from fraudgate.http.bodies import json_reply
@@ -21,6 +23,7 @@ from fraudgate.http.openapi import Health, ModelDescription, describe, documente
 from fraudgate.http.pages import add_pages
 from fraudgate.http.problems import Error
 from fraudgate.http.service import Service
+from fraudgate.http.steering import add_steering_routes
 from fraudgate.inputs.labels import Submission, read_events, read_labels
 from fraudgate.inputs.schema import Schema
 from fraudgate.server.metrics import ERRORS, in_force
@@ -69,11 +72,7 @@ def create_api(service: Service, roles: Roles) -> FastAPI:
                     lambda: gate.decide_all(bodies.batch_items(body), tally), long=len(body) > _LONG_BODY
                 )
         finally:
-            # A copy, since after a failure the batch's thread may still be adding to it.
-            done = len(tally.decisions)
-            service.metrics.count(
-                Tally(tally.probabilities[:done], tally.decisions[:done], tally.retries, dict(tally.seconds))
-            )
+            service.metrics.count(tally.copy())
         return Response(b'{"results":[%b]}' % b",".join(replies), media_type="application/json")
 
     async def record(request: Request, read: Callable[[bytes, Schema], Submission]) -> Response:
@@ -131,13 +130,15 @@ def create_api(service: Service, roles: Roles) -> FastAPI:
         return Response(service.metrics.exposition(gauges), media_type=CONTENT_TYPE_LATEST)
 
     add_admin_routes(api, service)
+    add_steering_routes(api, service)
     add_pages(api, roles)
     roles.open("/openapi.json", to="anyone")
     return api
 
 
 def _description(scorer: Scorer) -> ModelDescription:
-    manifest = scorer.bundle.manifest
+    manifest, rulebook = scorer.bundle.manifest, scorer.policy.rulebook
+    reasons = [reason_of(step) for step in (rulebook.steps.all if rulebook else ()) if step.action != APPROVE]
     return ModelDescription(
         model=scorer.model.name,
         model_version=scorer.bundle.version,
@@ -147,7 +148,9 @@ def _description(scorer: Scorer) -> ModelDescription:
         metrics={name: entry.metrics for name, entry in manifest.models.items()},
         schema=scorer.schema.model_dump(mode="json"),
         costs=scorer.costs.as_variables(),
-        reason_codes=scorer.explainer.catalogue(),
+        reason_codes=scorer.explainer.catalogue() | {each.code: each.message for each in reasons},
+        policy_version=scorer.policy.version,
+        guards=[guard.model_dump() for guard in manifest.guards],
         examples=examples_for(scorer),
         training=manifest.training.model_dump(mode="json", exclude={"row_sketch"}),
     )

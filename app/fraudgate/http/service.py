@@ -9,8 +9,9 @@ from functools import partial
 from typing import TypeVar
 
 from fraudgate import logs
+from fraudgate.deciding import Tally
 from fraudgate.errors import LedgerError, Problem, Unavailable, UnknownId
-from fraudgate.gate import Gate, Tally
+from fraudgate.gate import REFRESH_SECONDS, Gate
 from fraudgate.http.access import Access
 from fraudgate.http.batching import Batcher, Handler, State
 from fraudgate.http.feedback import label_each
@@ -44,7 +45,7 @@ class Service:
         self._ledger_is_down = False
         self._last_write = time.monotonic()
         self._jobs = 0
-        self._long, self._short, self._probing = (ThreadPoolExecutor(threads) for threads in (1, 2, 1))
+        self._long, self._short, self._probing, self._following = map(ThreadPoolExecutor, (1, 2, 1, 1))
         self.use(settings, gate)
 
     def use(self, settings: Settings, gate: Gate) -> None:
@@ -104,6 +105,20 @@ class Service:
             wait = self.gate.ledger.describe_wait() if self.gate.ledger else ""
             logs.error("ledger_down", f"{failure} {wait}".strip())
         self._ledger_is_down = failure is not None
+
+    async def follow_changes(self) -> None:
+        while True:
+            await asyncio.sleep(REFRESH_SECONDS)
+            if self.gate.ledger:
+                await asyncio.wrap_future(self._following.submit(self._refresh))
+
+    def _refresh(self) -> None:
+        try:
+            self.gate.refresh()
+        except (Unavailable, LedgerError):
+            pass  # `watch_ledger` reports it, and no payment is decided meanwhile.
+        except Exception as error:
+            logs.failure("refresh_failed", "The latest policy and lists could not be read.", error)
 
     async def watch_ledger(self) -> None:
         """An unready replica gets no traffic, so it must find out by itself when the ledger fails or recovers."""

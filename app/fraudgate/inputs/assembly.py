@@ -15,6 +15,7 @@ class Assembler:
     def __init__(self, schema: Schema, ready: Collection[str] = ()) -> None:
         """`ready` are the derived fields whose values will be given, as the ledger and its exports have them."""
         steps, given = schema.plan(list(schema.kinds), ready)
+        given = schema.with_extras(given)
         self.numeric = [field.name for field in given if field.kind in NUMERIC_KINDS]
         self.textual = [field.name for field in given if field.kind not in NUMERIC_KINDS]
         self.given = sorted(given, key=lambda field: field.kind not in NUMERIC_KINDS)
@@ -25,23 +26,26 @@ class Assembler:
 
             self._derivation = Derivation(schema, steps, given)
         # An attribute of a pydantic model is slow to read, and these are read for every batch.
-        self._inputs, self._words, self._has_time = schema.numeric, schema.textual, bool(schema.time)
+        self._inputs, self._words, self._time = schema.numeric, schema.textual, schema.time
         self._is_as_given = not steps and self.numeric == schema.numeric
         self._others = [name for name in schema.inputs if name not in (*schema.numeric, *schema.textual)]
         self._currency = schema.currency if schema.amount and schema.currency and schema.currency.converts else None
 
-    def of_rows(
-        self, rows: Sequence[Sequence[Any]], times: Sequence[float | None], converted: Floats | None = None
-    ) -> Payments:
+    def of_rows(self, rows: Sequence[Sequence[Any]], times: Sequence[float | None]) -> Payments:
         """Each row has the values of `given`, None where one is missing."""
-        width, texts = len(self.numeric), {}
         if self.textual:
-            columns = list(zip(*rows, strict=True)) or [()] * len(self.given)
-            numbers = np.array(columns[:width], np.float64).reshape(width, len(rows)).T
-            texts = dict(zip(self.textual, columns[width:], strict=True))
-        else:
-            numbers = np.fromiter(chain.from_iterable(rows), np.float64, len(rows) * width).reshape(len(rows), width)
-        return self.of_columns(numbers, texts, np.array(times) if self._has_time else None, converted)
+            return self.of_lists(list(zip(*rows, strict=True)) or [()] * len(self.given), times)
+        numbers = np.fromiter(chain.from_iterable(rows), np.float64, len(rows) * len(self.numeric))
+        return self.of_columns(numbers.reshape(len(rows), len(self.numeric)), {}, None)
+
+    def of_lists(
+        self, columns: Sequence[Sequence[Any]], times: Sequence[float | None], converted: Floats | None = None
+    ) -> Payments:
+        """There is a list for each of `given`."""
+        width = len(self.numeric)
+        numbers = np.array(columns[:width], np.float64).reshape(width, len(times)).T
+        texts = dict(zip(self.textual, columns[width:], strict=True))
+        return self.of_columns(numbers, texts, np.array(times, np.float64) if self._time else None, converted)
 
     def of_columns(
         self,
@@ -57,7 +61,7 @@ class Assembler:
             if self._derivation:
                 self._derive(columns, times, len(numbers))
             numbers = np.array([columns[name] for name in self._inputs]).reshape(len(self._inputs), len(numbers)).T
-        others = {name: _as_texts(columns[name], each=True) for name in self._others if name in columns}
+        others = {name: _as_texts(columns[name], each=name in self._time) for name in self._others if name in columns}
         if (currency := self._currency) or converted is not None:
             at, name = self._schema.amount_index, str(self._schema.amount)
             others[name] = sent = numbers[:, at].copy()

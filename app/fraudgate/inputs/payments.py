@@ -11,6 +11,8 @@ from fraudgate.inputs.schema import Schema
 from fraudgate.times import iso
 
 Rows = slice | Ints
+Hiders = Mapping[str, Callable[[str | None], str | None]]
+"""For each field that may hold a card number, what gives the value that the ledger keeps."""
 
 
 class Texts(NamedTuple):
@@ -27,6 +29,13 @@ class Texts(NamedTuple):
 
     def take(self, rows: Rows) -> "Texts":
         return Texts(self.codes[rows], self.values)
+
+    def compact(self) -> "Texts":
+        """Without the values that no row has, if they would be most of the work."""
+        if len(self.values) <= len(self.codes):
+            return self
+        used, codes = np.unique(self.codes, return_inverse=True)
+        return Texts(codes, list(map(self.values.__getitem__, used.tolist())))
 
     def missing(self) -> Flags:
         return np.array([value is None for value in self.values], np.bool_)[self.codes]
@@ -46,6 +55,8 @@ class Payments:
     """Epoch seconds."""
     others: Mapping[str, Floats | Texts] = field(default_factory=dict)
     """What is recorded and no model reads, such as the currency and the amount as it was sent."""
+    unhashed: Mapping[str, Texts] = field(default_factory=dict)
+    """The texts as they were before `hidden`. They are only for finding an address in a range, and are never kept."""
 
     @classmethod
     def of(
@@ -76,15 +87,16 @@ class Payments:
         """Payments with only amounts, which is all that is needed to decide them again at other costs."""
         return cls(np.empty((len(amounts), 0)), amounts, {}, None)
 
-    def hidden(self, hiders: Mapping[str, Callable[[str | None], str | None]]) -> "Payments":
+    def hidden(self, hiders: Hiders) -> "Payments":
         """With each distinct value of the named fields passed through that field's function."""
         if not hiders:
             return self
-        texts = dict(self.texts)
+        texts, others = dict(self.texts), dict(self.others)
         for name, hide in hiders.items():
-            codes, values = texts[name]
-            texts[name] = Texts(codes, list(map(hide, values)))
-        return Payments(self.numbers, self.amounts, texts, self.times, self.others)
+            place: dict[str, Any] = texts if name in texts else others
+            codes, values = place[name]
+            place[name] = Texts(codes, list(map(hide, values)))
+        return Payments(self.numbers, self.amounts, texts, self.times, others, self.texts)
 
     def recorded_columns(self, schema: Schema) -> list[Sequence[object]]:
         """The cells of each of `Schema.inputs` as the ledger keeps them, with None for a missing one."""
@@ -119,6 +131,7 @@ class Payments:
             {name: column.take(rows) for name, column in self.texts.items()},
             None if self.times is None else self.times[rows],
             {name: each.take(rows) if isinstance(each, Texts) else each[rows] for name, each in self.others.items()},
+            {name: column.take(rows) for name, column in self.unhashed.items()},
         )
 
 

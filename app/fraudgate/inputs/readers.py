@@ -39,7 +39,7 @@ def lowest(field: Field) -> float:
 
 def may_be_text(field: Field, schema: Schema) -> bool:
     """Gateways send money as text, such as "10.00", to keep it exact."""
-    return schema.spelling > 1 and (field.name == schema.amount or field in schema.sources)
+    return (schema.spelling > 1 and field.name == schema.amount) or field in (*schema.sources, *schema.extras)
 
 
 def _number(least: float, may_be_text: bool, value: Any) -> float:

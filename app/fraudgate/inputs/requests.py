@@ -6,7 +6,7 @@ import re
 import time
 from collections.abc import Callable, Mapping, Sequence
 from operator import attrgetter
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeVar
 
 import msgspec
 import pydantic
@@ -24,6 +24,7 @@ from fraudgate.inputs.schema import Field, Schema
 LONGEST_BATCH = 10_000
 DEEPEST_NESTING = 32
 
+Shape = TypeVar("Shape", bound=pydantic.BaseModel)
 Inputs = msgspec.Struct
 """One checked payment: the values of `Assembler.given`, None where one is missing."""
 
@@ -73,6 +74,13 @@ def problems_in(error: pydantic.ValidationError) -> list[Problem]:
     ]
 
 
+def checked(shape: type[Shape], given: dict[str, Any]) -> Shape:
+    try:
+        return shape.model_validate(given)
+    except pydantic.ValidationError as error:
+        raise InvalidTransaction(problems_in(error)) from None
+
+
 class Validator:
     def __init__(self, schema: Schema, trained_on: possible_times.Period = None) -> None:
         self._schema, self._trained_on, self._assembler = schema, trained_on, Assembler(schema)
@@ -95,7 +103,7 @@ class Validator:
         ]
         self._struct = self._new_struct(declarations, names, kw_only=True)
         self._recorded = self._new_struct([f"field_{at}" for at in range(len(schema.inputs))], schema.inputs)
-        self._is_recorded_as_given = names == schema.inputs and not (schema.textual or schema.derived)
+        self._is_recorded_as_given = names == schema.inputs and not (schema.textual or schema.derived or schema.extras)
 
     def _new_struct(self, declarations: list[Any], names: list[str], **options: Any) -> type[msgspec.Struct]:
         rename = {f"field_{at}": name for at, name in enumerate(names)} if self._is_named else None
@@ -105,13 +113,13 @@ class Validator:
         read, is_required = reader_for(field, self._schema), field.required
         when_null = "must be a number" if field.kind == "number" else "is required"
 
-        def checked(value: object) -> object:
+        def check(value: object) -> object:
             result = None if value is None else read(value)
             if result is None and is_required:
                 raise ValueError(when_null)
             return result
 
-        return checked
+        return check
 
     def json_schema(self) -> dict[str, Any]:
         schema = self._schema

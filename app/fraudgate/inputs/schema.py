@@ -188,6 +188,9 @@ class Schema(SchemaFile):
     reads: dict[str, tuple[str, ...]] = unless_default({})
     """What each derived field reads. Each comes after the others that it reads; its own name means the column."""
 
+    extras: tuple[Field, ...] = unless_default(())
+    """The fields that a policy adds. No bundle has any."""
+
     def having(self, **changes: object) -> "Schema":
         """Unlike `model_copy`, this leaves behind what was cached."""
         return Schema.model_validate({name: getattr(self, name) for name in Schema.model_fields} | changes)
@@ -213,13 +216,16 @@ class Schema(SchemaFile):
     @cached_property
     def given(self) -> list[Field]:
         """What a request carries."""
-        return self.plan(self.kinds).given
+        return self.with_extras(self.plan(self.kinds).given)
+
+    def with_extras(self, given: list[Field]) -> list[Field]:
+        return given + [field for field in self.extras if field.name not in [each.name for each in given]]
 
     @cached_property
     def recorded(self) -> dict[str, Kind]:
         """What the ledger keeps of a payment. Text that only expressions read may be anything, so it is not kept."""
         sources = [field for field in self.given if field.kind != "text" and field.name not in self.kinds]
-        return {field.name: field.kind for field in (*self.fields, *sources)}
+        return {field.name: field.kind for field in (*self.fields, *sources, *self.extras)}
 
     def derives_alike(self, other: "Schema") -> list[str]:
         """The derived fields that both schemas compute in the same way."""

@@ -18,7 +18,7 @@ from fraudgate.inputs.files.records import LABEL_REPORTED_AT, Records, read_all
 from fraudgate.inputs.files.table import Table
 from fraudgate.inputs.labels import NewLabel
 from fraudgate.jobs.plausibility import unusual_amounts
-from fraudgate.ledger import ROWS_PER_LOAD, Ledger, NewPayments, StoredPayment
+from fraudgate.ledger import ROWS_PER_LOAD, Configuration, Ledger, NewPayments, StoredPayment
 
 
 class Backfilled(NamedTuple):
@@ -90,12 +90,14 @@ def _check_times(records: Records, bundle: Bundle, data: Path) -> None:
 class _Loader:
     def __init__(self, ledger: Ledger, bundle: Bundle, data: Path, skip_conflicts: bool) -> None:
         self._ledger, self._schema, self._data, self._skip_conflicts = ledger, bundle.schema, data, skip_conflicts
-        self.recorder = ledger.recorder(bundle)
+        configuration = Configuration.of(bundle)
+        self.recorder = ledger.recorder(configuration)
+        self._hiders = ledger.side_for(configuration).hiders(bundle.schema)
         self._seen: Counter[bytes] = Counter()
 
     def hidden(self, records: Records) -> Records:
         """With card numbers replaced as they are in a request. Each distinct value is hashed once."""
-        return replace(records, payments=records.payments.hidden(self.recorder.hiders))
+        return replace(records, payments=records.payments.hidden(self._hiders))
 
     def check_ids(self, records: Records) -> None:
         for part in _parts(records) if not self._skip_conflicts and self._ledger.payments.newest() else ():

@@ -17,6 +17,7 @@ from fraudgate.decisions.scorer import Scorer
 from fraudgate.jobs.window import Window, read_window, settled
 from fraudgate.ledger import Ledger
 from fraudgate.settings import Settings
+from fraudgate.steering import pinned_policy, policy_in_force, steered
 
 FEWEST_PAYMENTS, FEWEST_FRAUDS = 300, 10
 _BLOCKS = 30
@@ -63,9 +64,11 @@ class PairedTest(NamedTuple):
         )
 
 
-def servable(bundle: Bundle, settings: Settings) -> Scorer:
-    """Raises whatever would make the service refuse the bundle under these settings."""
-    return Scorer(bundle, costs=settings.costs, model=settings.scorer)
+def servable(bundle: Bundle, settings: Settings, ledger: Ledger | None) -> Scorer:
+    """Raises whatever would make the service refuse the bundle under these settings, and the policy in force."""
+    source = policy_in_force(ledger, pinned_policy(settings))
+    scorer = Scorer(bundle, costs=settings.costs, model=settings.scorer)
+    return steered(scorer, ledger, source) if ledger or settings.policy else scorer
 
 
 def promote_if_better(
@@ -83,14 +86,14 @@ def promote_if_better(
         raise StoreError(f"Bundle {challenger.version} is already the current one.")
     if cause := current.schema.lacks_for(challenger.schema):
         raise StoreError(f"Bundle {challenger.version} cannot be tested: {cause}. --force promotes it untested.")
-    scorers = [servable(bundle, settings) for bundle in (current, challenger)]
+    scorers = [servable(bundle, settings, ledger) for bundle in (current, challenger)]
     # If the current bundle's period is unknown, any rows that it saw can only count against the challenger.
     since = max(_trained_until(challenger), (current.manifest.training.period or (0, 0))[1])
     chosen = settled(ledger, through=ledger.payments.newest(), now=now, since=since)
     needed = {*current.manifest.feature_names, *challenger.manifest.feature_names}
-    windows = [read_window(ledger, current.schema, chosen, advance, needed)] * 2
+    windows = [read_window(ledger, scorers[0].schema, chosen, advance, needed)] * 2
     if challenger.schema != current.schema:
-        windows[1] = read_window(ledger, challenger.schema, chosen, advance, needed)
+        windows[1] = read_window(ledger, scorers[1].schema, chosen, advance, needed)
         shared = np.intersect1d(windows[0].seqs, windows[1].seqs)
         windows = [window.take(np.isin(window.seqs, shared).nonzero()[0]) for window in windows]
     test = PairedTest.of(_costs(scorers[0], windows[0]), _costs(scorers[1], windows[1]), windows[0].labels)
@@ -109,5 +112,4 @@ def _trained_until(bundle: Bundle) -> float:
 def _costs(scorer: Scorer, window: Window) -> Floats:
     if not len(window):
         return np.empty(0)
-    decisions = scorer.policy.decide(window.payments, scorer.probabilities(window.payments, window.history)).actions
-    return scorer.costs.incurred(decisions, window.labels, window.payments.amounts)
+    return scorer.decide(window.payments, window.history)[1].incurred(window.labels)

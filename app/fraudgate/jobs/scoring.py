@@ -6,6 +6,7 @@ from collections import deque
 from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 from typing import TypeVar
 
@@ -19,6 +20,7 @@ from fraudgate.features.history.recipe import Recipe
 from fraudgate.inputs.files.records import Records, read_all, read_chunks
 from fraudgate.inputs.files.table import CHUNK_ROWS, Table
 from fraudgate.inputs.files.writer import check_output, writing
+from fraudgate.inputs.payments import Payments
 from fraudgate.inputs.schema import Schema
 from fraudgate.jobs.plausibility import warnings_about
 
@@ -36,6 +38,8 @@ COLUMNS = pl.Schema(
         "threshold": pl.Float64,
         "reason_codes": pl.String,
         "reasons": pl.String,
+        "rule": pl.String,
+        "segment": pl.String,
     }
 )
 
@@ -48,7 +52,7 @@ def history_of(records: Records, table: Table, schema: Schema, wanted: Ints | No
 
     records.require_distinct_ids(table, schema.id)
     updates = counting.Updates.of(records.payments, records.reported_frauds, records.reported_at, records.outcomes)
-    return counting.replay(recipe, updates, recipe.width_for(schema), wanted)
+    return counting.replay(recipe, updates, len(recipe.features), wanted)
 
 
 def _with_history(table: Table, schema: Schema, labelled: bool) -> Iterator[tuple[Records, Matrix | None]]:
@@ -108,8 +112,21 @@ def score_file(scorer: Scorer, data: Path, out: Path, advance: Callable[[int], N
     return warnings[min(warnings)] if warnings else []
 
 
+def payments_for(scorer: Scorer, records: Records) -> Payments:
+    """A scorer that has a ledger's policy and lists compares hashes."""
+    payments = records.payments
+    if not scorer.hiders:
+        return payments
+    return replace(payments, texts={name: each.compact() for name, each in payments.texts.items()}).hidden(
+        scorer.hiders
+    )
+
+
 def _scores(scorer: Scorer, records: Records, history: Matrix | None) -> pl.DataFrame:
-    assessment = scorer.assess(records.payments, history)
+    assessment = scorer.assess(payments_for(scorer, records), history)
+    rules = pl.repeat(None, len(records), dtype=pl.String, eager=True)
+    if assessment.rules:
+        rules.scatter(list(assessment.rules), list(assessment.rules.values()))
     codes = pl.repeat("", len(records), eager=True)
     details = pl.repeat("[]", len(records), eager=True)
     if reasons := assessment.reasons:
@@ -118,10 +135,12 @@ def _scores(scorer: Scorer, records: Records, history: Matrix | None) -> pl.Data
         details.scatter(list(reasons), [msgspec.json.encode(each).decode() for each in found])
     columns = (
         records.ids.zip_with(records.ids.is_not_null(), pl.Series(records.rows).cast(pl.String)),
-        assessment.probabilities,
+        pl.Series(assessment.probabilities, nan_to_null=True),
         pl.Series(assessment.decisions.actions).replace_strict(NAMES, return_dtype=pl.String),
-        assessment.decisions.thresholds,
+        assessment.decisions.thresholds[0],
         codes,
         details,
+        rules,
+        pl.Series(assessment.segments, dtype=pl.String),
     )
     return pl.DataFrame(dict(zip(COLUMNS, columns, strict=True)))

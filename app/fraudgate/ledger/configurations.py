@@ -1,4 +1,4 @@
-"""The bundle, model and costs that were in force when a payment was recorded. Their table is `policies`."""
+"""The bundle, model, costs and policy that were in force when a payment was recorded. Their table is `policies`."""
 
 import time
 from functools import cached_property
@@ -7,8 +7,12 @@ from typing import Self
 from pydantic import Field
 
 from fraudgate.bundles.bundle import Bundle, checksum
+from fraudgate.bundles.manifest import Guard
 from fraudgate.decisions.costs import Costs
-from fraudgate.documents import Document
+from fraudgate.decisions.policy import Policy
+from fraudgate.documents import Document, unless_default
+from fraudgate.features.encoder import recorded_features
+from fraudgate.inputs import card_numbers
 from fraudgate.inputs.schema import Schema
 from fraudgate.ledger.tables import Part
 
@@ -22,11 +26,31 @@ class Configuration(Document):
     model: str | None = None
     costs: Costs | None = None
     """None, like `model`, for payments that were backfilled."""
+    policy: str | None = unless_default(None)
+    """Its version."""
+    segments: dict[str, Costs] = unless_default({})
+    guards: tuple[Guard, ...] = unless_default(())
+    kept_in_clear: dict[str, list[str]] = unless_default({})
+    """Each category's values that look like card numbers, and that the model knows and so needs."""
 
     @classmethod
-    def of(cls, bundle: Bundle, model: str | None = None, costs: Costs | None = None) -> Self:
-        features = bundle.manifest.feature_names
-        return cls(bundle=bundle.digest, schema=bundle.schema, features=features, model=model, costs=costs)
+    def of(
+        cls, bundle: Bundle, model: str | None = None, policy: Policy | None = None, schema: Schema | None = None
+    ) -> Self:
+        """`schema` is the bundle's, with any fields and rates of the policy."""
+        tables = bundle.manifest.categories
+        clear = {name: [each for each in table.known if card_numbers.find(each)] for name, table in tables.items()}
+        return cls(
+            bundle=bundle.digest,
+            schema=schema or bundle.schema,
+            features=recorded_features(bundle.schema),
+            model=model,
+            costs=policy.costs if policy else None,
+            policy=policy.version if policy else None,
+            segments=policy.segments if policy else {},
+            guards=bundle.manifest.guards,
+            kept_in_clear={name: found for name, found in clear.items() if found},
+        )
 
     @cached_property
     def id(self) -> str:
@@ -62,6 +86,16 @@ class Configurations(Part):
                 if "category" in earlier and "entity" not in earlier:
                     self._sql.set_meta(f"ignores_case:{column}", "")
             self._sql.insert("policies (id, created_at, document)", [row], "ON CONFLICT DO NOTHING")
+
+    def serving(self) -> Configuration | None:
+        """That of the bundle which a service last started with, or else that of the latest payment."""
+        name = self._sql.meta("serving") or self._sql.value("SELECT policy FROM payments ORDER BY seq DESC LIMIT 1")
+        return self[name] if name else None
+
+    def set_serving(self, configuration: Configuration) -> None:
+        self.register(configuration)
+        if self._sql.meta("serving") != configuration.id:
+            self._sql.set_meta("serving", configuration.id)
 
     def ignores_case(self, column: str) -> bool:
         """True of an entity column that began as a category, whose earlier values have lost their letter case."""

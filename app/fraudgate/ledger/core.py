@@ -1,17 +1,18 @@
 """The ledger's interface. Each method is whole by itself: it opens and ends any transaction that it needs."""
 
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
-from fraudgate.bundles.bundle import Bundle
-from fraudgate.decisions.costs import Costs
+from fraudgate.decisions.loading import LedgerSide
 from fraudgate.errors import LedgerError
-from fraudgate.ledger.configurations import Configurations
+from fraudgate.ledger.changes import Changes
+from fraudgate.ledger.configurations import Configuration, Configurations
 from fraudgate.ledger.deletion import Deletion
 from fraudgate.ledger.events import Events
 from fraudgate.ledger.history import Histories
 from fraudgate.ledger.labels import Labels
+from fraudgate.ledger.lists import StoredLists
 from fraudgate.ledger.lookup import Lookup
 from fraudgate.ledger.payments import PaymentLog
 from fraudgate.ledger.rebuilding import Rebuilding
@@ -41,6 +42,8 @@ class Ledger:
         self.rebuilding = Rebuilding(self, tables)
         self.shadow_scores = ShadowScores(self, tables)
         self.histories = Histories(self, tables)
+        self.changes = Changes(self, tables)
+        self.lists = StoredLists(self, tables)
         self.deletion = Deletion(self, tables)
 
     @classmethod
@@ -58,9 +61,16 @@ class Ledger:
 
         return OutcomeReader(self, self._tables)
 
-    def recorder(self, bundle: Bundle, model: str | None = None, costs: Costs | None = None) -> Recorder:
+    def side_for(self, configuration: Configuration) -> LedgerSide:
+        """What a policy needs from this ledger, when it is used with that bundle."""
+        hiders = partial(
+            self.text_fields.hiders, {name: set(each) for name, each in configuration.kept_in_clear.items()}
+        )
+        return LedgerSide(self.lists.current(), hiders, self.hasher.cards_in)
+
+    def recorder(self, configuration: Configuration) -> Recorder:
         """For writing payments, and counting them into the bundle's history if it has any."""
-        return Recorder(self, self._tables, bundle, model, costs)
+        return Recorder(self, self._tables, configuration)
 
     def describe_wait(self) -> str:
         """A sentence about what keeps writers waiting, if that is known. It does not block."""

@@ -28,7 +28,7 @@ _CANDIDATES = """SELECT p.seq, p.decision, l.is_fraud
 _DETAILS = "SELECT seq, id, inputs, recorded_at, amount, reply FROM payments WHERE seq IN (*)"
 
 
-class FlaggedPayment(Result, frozen=True):
+class FlaggedPayment(Result, frozen=True, kw_only=True):
     """The reply as it was given, and the label in force if there is one."""
 
     recorded_at: str
@@ -49,12 +49,14 @@ class Label(msgspec.Struct):
     recorded_at: str | None
 
 
-class RecordedDecision(Result, frozen=True):
+class RecordedDecision(Result, frozen=True, kw_only=True):
     """The reply as it was given, and what it rested on. Entity values among the inputs are keyed hashes."""
 
     recorded_at: str
     bundle: str
     costs: dict[str, float | None]
+    policy_version: str | None
+    matched_rules: list[str]
     inputs: dict[str, Any]
     features: dict[str, float | None]
     label: Label | None
@@ -64,7 +66,7 @@ class RecordedDecision(Result, frozen=True):
 
 class Lookup(Part):
     def decision(self, transaction_id: str) -> RecordedDecision:
-        columns = "seq, recorded_at, policy, inputs, features, reply"
+        columns = "seq, recorded_at, policy, inputs, features, matched, reply"
         try:
             transaction_id = values.identifier(transaction_id)
             found = self._tables.find(columns, [transaction_id]).get(transaction_id)
@@ -72,7 +74,7 @@ class Lookup(Part):
             found = None
         if not found or found[-1] is None:
             raise UnknownId([Problem("id", "matches no recorded decision")])
-        stored, seq, recorded_at, name, inputs, features, reply = found
+        stored, seq, recorded_at, name, inputs, features, matched, reply = found
         configuration = self._ledger.configurations[name]
         sql = "SELECT is_fraud, reported_at, recorded_at, in_force FROM labels WHERE payment = ? ORDER BY seq"
         labels = [
@@ -87,11 +89,15 @@ class Lookup(Part):
             for fraud, reported, at, in_force in self._sql.execute(sql, [seq])
         ]
         numbers = [None if np.isnan(number) else float(str(number)) for number in np.frombuffer(features, "<f4")]
+        result = msgspec.json.decode(with_id(reply, stored, transaction_id), type=Result)
+        costs = configuration.segments.get(result.segment or "", configuration.costs)
         return RecordedDecision(
-            **msgspec.structs.asdict(msgspec.json.decode(with_id(reply, stored, transaction_id), type=Result)),
+            **msgspec.structs.asdict(result),
             recorded_at=iso(recorded_at),
             bundle=configuration.bundle,
-            costs=configuration.costs.as_variables() if configuration.costs else {},
+            costs=costs.as_variables() if costs else {},
+            policy_version=configuration.policy,
+            matched_rules=matched.split(",") if matched else [],
             inputs=unpack_inputs(inputs),
             features=dict(zip(configuration.features, numbers, strict=True)),
             label=next((label for label, in_force in labels if in_force), None),

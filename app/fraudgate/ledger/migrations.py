@@ -51,7 +51,7 @@ def _needs_its_payment(table: str) -> list[Only]:
     return [Only("postgres", key), Only("sqlite", trigger)]
 
 
-BREAKING = {1, 2, 3}
+BREAKING = {1, 2, 3, 4}
 """The formats that the release before cannot use. Any other must only add to the tables, with defaults for new
 columns, so that older replicas go on serving during a rolling upgrade."""
 MIGRATIONS: Sequence[Sequence[Step]] = [
@@ -111,6 +111,21 @@ MIGRATIONS: Sequence[Sequence[Step]] = [
             fingerprint {bytes} PRIMARY KEY, document TEXT NOT NULL,
             epoch BIGINT NOT NULL, checkpoints TEXT NOT NULL)""",
     ],
+    [
+        """CREATE TABLE changes (
+            seq {serial}, recorded_at DOUBLE PRECISION NOT NULL, actor TEXT NOT NULL, kind {text} NOT NULL,
+            subject {text}, old TEXT, new TEXT, reason TEXT)""",
+        "CREATE INDEX changes_by_kind ON changes (kind, seq)",
+        """CREATE TABLE list_changes (
+            seq {serial}, change BIGINT NOT NULL, name {text} NOT NULL, field TEXT NOT NULL, operation TEXT NOT NULL,
+            expires_at DOUBLE PRECISION, entry_keys {bytes} NOT NULL, shown TEXT NOT NULL, ranges TEXT NOT NULL)""",
+        "CREATE INDEX list_changes_by_name ON list_changes (name, seq)",
+        """CREATE TABLE access_keys (
+            seq {serial}, name {text} NOT NULL, role TEXT NOT NULL, digest {bytes} NOT NULL,
+            created_at DOUBLE PRECISION NOT NULL, revoked_at DOUBLE PRECISION)""",
+        *[f"ALTER TABLE payments ADD COLUMN {column} TEXT" for column in ("rule", "matched", "segment")],
+        *[f"ALTER TABLE labels ADD COLUMN {column} TEXT" for column in ("author", "source", "note")],
+    ],
 ]
 
 
@@ -119,7 +134,17 @@ def format_of(database: Database) -> int:
     connection = database.connection
     tables = {name for (name,) in connection.execute(database.tables_sql)}
     if "meta" not in tables:
-        if tables & {"policies", "payments", "labels", "recipes", "history", "events"}:
+        if tables & {
+            "policies",
+            "payments",
+            "labels",
+            "recipes",
+            "history",
+            "events",
+            "changes",
+            "list_changes",
+            "access_keys",
+        }:
             raise LedgerError(
                 f"The database {database.name} has another program's tables. Give FRAUDGATE_LEDGER one of its own."
             )

@@ -4,8 +4,10 @@
 - An unreported approval whose events show that it fell through, such as one that the issuer refused, never had the
   chance to become a chargeback. It is unknown, and has no label. A backfilled payment counts as an approval.
 - Any other unreported approval is legitimate once older than `label_maturity`, and pending until then.
-- An unreported decline or review never had that chance either. It counts at its recorded probability, and is marked
-  as estimated.
+- A challenge that was passed, or authorized, counts as an approval. One that failed fell through.
+- Any other unreported challenge, review or decline never had that chance either. It counts at its recorded probability,
+  and is marked as estimated. But if a rule, a guard or the block list decided it, the model's estimate says nothing
+  about it, and it is unknown.
 """
 
 import time
@@ -13,8 +15,8 @@ from collections.abc import Iterator, Sequence
 
 import polars as pl
 
-from fraudgate.decisions.actions import APPROVE
-from fraudgate.inputs.event_types import fell_through
+from fraudgate.decisions.actions import APPROVE, CHALLENGE
+from fraudgate.inputs.event_types import AUTHORIZED, CHALLENGE_PASSED, fell_through
 from fraudgate.ledger.tables import Part
 
 REPORTED, MATURED, ESTIMATED, UNKNOWN, PENDING = "reported", "matured", "estimated", "unknown", "pending"
@@ -28,6 +30,8 @@ _ALWAYS = {
     "p.policy": pl.String,
     "p.probability": pl.Float64,
     "p.decision": pl.Int64,
+    "p.rule": pl.String,
+    "p.segment": pl.String,
     "l.is_fraud": pl.Float64,
     "l.dated AS label_reported_at": pl.Float64,
 }
@@ -45,8 +49,9 @@ class OutcomeReader(Part):
     ) -> Iterator[pl.DataFrame]:
         """Payments with `after < seq <= through`, in chunks, oldest first. No lock or snapshot is held between chunks.
 
-        Columns: seq, recorded_at, amount, policy, probability and decision (null if backfilled); time, which is the
-        payment's own or else recorded_at; label, label_source and label_reported_at; events, a bit mask with
+        Columns: seq, recorded_at, amount, policy; probability, decision, rule and segment (null if backfilled);
+        time, which is the payment's own or else recorded_at;
+        label, label_source and label_reported_at; events, a bit mask with
         `1 << code` for each type that the payment has; and those named in `also`.
         """
         through = self._ledger.payments.newest() if through is None else through
@@ -72,10 +77,13 @@ class OutcomeReader(Part):
         else:
             events = pl.zeros(frame.height, pl.Int64, eager=True)
         moment = pl.coalesce("event_time", "recorded_at")
+        failed = pl.lit(pl.Series(fell_through(events.to_numpy())))
+        is_answered = failed | pl.lit((events & (1 << CHALLENGE_PASSED | 1 << AUTHORIZED)) != 0)
+        is_stopped = (pl.col("decision") != APPROVE) & ~((pl.col("decision") == CHALLENGE) & is_answered)
         source = (
             pl.when(pl.col("is_fraud").is_not_null()).then(pl.lit(REPORTED))
-            .when(pl.col("decision") != APPROVE).then(pl.lit(ESTIMATED))
-            .when(pl.Series(fell_through(events.to_numpy()))).then(pl.lit(UNKNOWN))
+            .when(is_stopped & pl.col("rule").is_null()).then(pl.lit(ESTIMATED))
+            .when(is_stopped | failed).then(pl.lit(UNKNOWN))
             .when(moment + pl.col("policy").replace_strict(waits, return_dtype=pl.Float64) < now).then(pl.lit(MATURED))
             .otherwise(pl.lit(PENDING))
         )  # fmt: skip

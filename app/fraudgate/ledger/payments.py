@@ -30,6 +30,11 @@ class Entry(NamedTuple):
     digest: bytes | None = None
     features: bytes | None = None
     reply: str | None = None
+    rule: str | None = None
+    """The list, rule or guard that decided."""
+    matched: str | None = None
+    """The names of all those that matched, with commas between."""
+    segment: str | None = None
 
 
 class StoredPayment(NamedTuple):
@@ -41,7 +46,7 @@ class StoredPayment(NamedTuple):
 
 class StoredScore(NamedTuple):
     configuration: Configuration
-    probability: float
+    probability: float | None
     features: bytes
     """Little-endian float32."""
     reply: str
@@ -79,6 +84,11 @@ class PaymentLog(Part):
         """Of those payments that were decided, in no particular order."""
         sql = "SELECT policy, probability, features, reply FROM payments WHERE seq IN (*) AND reply IS NOT NULL"
         return [StoredScore(self._ledger.configurations[name], *rest) for name, *rest in self._sql.among(sql, seqs)]
+
+    def has_decisions(self, last: int) -> bool:
+        """Whether any of that many latest payments was decided, and not backfilled."""
+        sql = "SELECT 1 FROM payments WHERE seq > ? AND decision IS NOT NULL ORDER BY seq DESC LIMIT 1"
+        return bool(self._sql.value(sql, [self.newest() - last]))
 
     def oldest(self) -> int:
         """A sequence number, or 0 if there are no payments."""

@@ -9,8 +9,6 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from fraudgate.arrays import Floats, Ints, Matrix
-from fraudgate.bundles.bundle import Bundle
-from fraudgate.decisions.costs import Costs
 from fraudgate.features.history.recipe import Recipe
 from fraudgate.inputs.payments import Payments
 from fraudgate.ledger.configurations import Configuration
@@ -48,13 +46,18 @@ class Answers(NamedTuple):
     probabilities: Floats
     actions: Ints
     features: Matrix
+    steering: Sequence[Sequence[str | None]] = ()
+    """The columns `rule`, `matched` and `segment` of `Entry`, unless they are all empty."""
+
+    def take(self, rows: Ints) -> "Answers":
+        replies, *steering = [[column[at] for at in rows.tolist()] for column in (self.replies, *self.steering)]
+        return Answers(replies, self.probabilities[rows], self.actions[rows], self.features[rows], steering)
 
 
 class Recorded(NamedTuple):
-    replies: dict[str, bytes]
-    """By id, for the payments that were new. The rest is about the same payments."""
-    probabilities: Floats
-    actions: Ints
+    ids: Sequence[str]
+    """Of the payments that were new."""
+    answers: Answers | None
     history_seconds: float | None
 
 
@@ -63,14 +66,10 @@ Decide = Callable[[Sequence[str], Payments, Matrix | None], Answers]
 
 
 class Recorder(Part):
-    def __init__(
-        self, ledger: "Ledger", tables: Tables, bundle: Bundle, model: str | None, costs: Costs | None
-    ) -> None:
+    def __init__(self, ledger: "Ledger", tables: Tables, configuration: Configuration) -> None:
         super().__init__(ledger, tables)
-        self._configuration = configuration = Configuration.of(bundle, model, costs)
+        self._configuration = configuration
         ledger.configurations.register(configuration)
-        self.hiders = ledger.text_fields.hiders(bundle.manifest)
-        """Each text field's values must pass through its function here before they are recorded."""
         recipe = Recipe.of(configuration.input_schema)
         self._history = ledger.histories.of(recipe) if recipe else None
 
@@ -102,25 +101,19 @@ class Recorder(Part):
         with self._history.adding(new.ids, new.payments, describe=True) as addition:
             seconds = time.perf_counter() - started
             if addition.rows == []:
-                return Recorded({}, np.empty(0), np.empty(0, np.int64), None)
+                return Recorded((), None, None)
             recorded, addition.seqs = self._add(new.take(addition.rows), decide, addition.features)
         return Recorded(*recorded[:-1], seconds)
 
     def _add(self, new: NewPayments, decide: Decide, history: Matrix | None) -> tuple[Recorded, list[int]]:
-        replies, probabilities, actions, matrix = decide(new.ids, new.payments, history)
+        replies, probabilities, actions, matrix, steering = answers = decide(new.ids, new.payments, history)
         features = matrix.view(f"V{matrix[0].nbytes}").ravel().tolist()
-        added = self._insert(
-            new, probabilities.tolist(), actions.tolist(), new.digests, features, map(bytes.decode, replies)
-        )
-        by_id = dict(zip(new.ids, replies, strict=True))
-        if len(added) < len(by_id):
-            is_new = np.array([each in added for each in new.ids])
-            by_id, probabilities, actions = (
-                {each: by_id[each] for each in added},
-                probabilities[is_new],
-                actions[is_new],
-            )
-        return Recorded(by_id, probabilities, actions, None), list(added.values())
+        given = [each if each == each else None for each in probabilities.tolist()]
+        added = self._insert(new, given, actions.tolist(), new.digests, features, map(bytes.decode, replies), *steering)
+        if len(added) == len(new.ids):
+            return Recorded(new.ids, answers, None), list(added.values())
+        rows = np.array([each in added for each in new.ids]).nonzero()[0]
+        return Recorded([new.ids[at] for at in rows.tolist()], answers.take(rows), None), list(added.values())
 
     def _insert(self, new: NewPayments, *decided: Iterable[object]) -> dict[str, int]:
         """`decided` are the remaining columns of `Entry`, if the payments have decisions."""

@@ -1,14 +1,14 @@
 """The text fields of a payment as the ledger holds them, whichever bundle recorded it and whichever reads it."""
 
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from itertools import dropwhile
 from typing import Any
 
-from fraudgate.bundles.manifest import Manifest
 from fraudgate.features.history.recipe import Recipe
 from fraudgate.inputs import values
+from fraudgate.inputs.payments import Hiders
 from fraudgate.inputs.schema import Kind, Schema
 from fraudgate.ledger.tables import Part, unpack_inputs
 from fraudgate.times import iso
@@ -22,15 +22,14 @@ class TextFields(Part):
         ignores_case = self._ledger.configurations.ignores_case(column)
         return (lambda value: entity(value and value.casefold())) if ignores_case else entity
 
-    def hiders(self, manifest: Manifest) -> dict[str, Hide]:
-        """For each field that may hold a card number, what stands in for its value from validation onwards."""
-
-        def category(known: Container[str], value: str | None) -> str | None:
+    def hiders(self, kept_in_clear: Mapping[str, Container[str]], schema: Schema) -> Hiders:
+        def text(known: Container[str], value: str | None) -> str | None:
             # The model needs a value that it was trained on, and its bundle holds that in clear anyway.
             return value if value is None or value in known else self._ledger.hasher.cards_in(value)
 
-        hidden: dict[str, Hide] = {name: partial(category, table.known) for name, table in manifest.categories.items()}
-        return hidden | {name: self.entity_hash(name) for name in manifest.input_schema.secret}
+        texts = [name for name, kind in schema.recorded.items() if kind in ("category", "text")]
+        hidden: dict[str, Hide] = {name: partial(text, kept_in_clear.get(name, ())) for name in texts}
+        return hidden | {name: self.entity_hash(name) for name in schema.secret}
 
     def lost_case(self, column: str, since: float) -> bool:
         """Whether an entity's column was for a while a category, whose letters cannot be matched with its hashes."""

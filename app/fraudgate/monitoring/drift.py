@@ -45,7 +45,11 @@ def measure_drift(ledger: Ledger, bundle: Bundle, model: str, newest: int) -> Dr
     if len(rows) < FEWEST_PAYMENTS:
         return None
     _, probabilities, features, replies = zip(*rows, strict=True)
-    matrix = np.frombuffer(b"".join(features), "<f4").reshape(len(rows), -1)
+    matrix = np.empty((len(rows), len(names := bundle.manifest.feature_names)), np.float32)
+    for configuration in {row.configuration.id: row.configuration for row in rows}.values():
+        chosen = [at for at, row in enumerate(rows) if row.configuration is configuration]
+        recorded = np.frombuffer(b"".join(features[at] for at in chosen), "<f4").reshape(len(chosen), -1)
+        matrix[chosen] = recorded[:, list(map(configuration.features.index, names))]
     inputs = []
     described = features_of(bundle.schema, bundle.manifest.feature_names)
     for feature, reference, column in zip(described, bundle.manifest.features, matrix.T, strict=True):
@@ -56,12 +60,13 @@ def measure_drift(ledger: Ledger, bundle: Bundle, model: str, newest: int) -> Dr
             inputs.append(InputDrift(feature.name, moved, feature.kind == "history"))
     scores = bundle.manifest.models[model].scores
     low = int(np.searchsorted(scores.edges, _NEGLIGIBLE))
-    found = Distribution.of(np.array(probabilities), scores.edges[low:])
+    found = Distribution.of(np.array(probabilities, np.float64), scores.edges[low:])
+    expected = [sum(scores.shares[: low + 1]), *scores.shares[low + 1 :]]
     anomalies = [msgspec.json.decode(reply, type=_Reply).anomaly_score > ANOMALOUS for reply in replies]
     return Drift(
         model_version=bundle.version,
         payments=len(rows),
-        score_psi=psi([sum(scores.shares[: low + 1]), *scores.shares[low + 1 :]], found.shares),
+        score_psi=psi(expected, found.shares) if bundle.manifest.gives_probabilities else 0.0,
         anomaly_rate=sum(anomalies) / len(rows),
         inputs=sorted(inputs, key=lambda each: -each.psi),
     )

@@ -15,6 +15,7 @@ from fraudgate.monitoring.drift import measure_drift
 from fraudgate.monitoring.figures import Figures, Shadow, SharedFigures
 from fraudgate.monitoring.shadow import Follower, shadow_scorer
 from fraudgate.settings import Settings
+from fraudgate.steering import pinned_policy
 
 SHADOW_SECONDS = 1.0
 _SHADOW_SHARE = 0.05
@@ -84,7 +85,7 @@ class Monitor:
                 self._follower = self._shadow_folder = None
                 if folder:
                     scorer = shadow_scorer(folder, self._bundle.schema, self._settings)
-                    self._follower = Follower(ledger, scorer, after)
+                    self._follower = Follower(ledger, scorer, after, pinned_policy(self._settings))
                     logs.info("shadow_loaded", "Scoring a shadow.", shadow_version=scorer.bundle.version)
                 self._shadow_folder = folder
             if self._follower:

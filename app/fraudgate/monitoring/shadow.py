@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from fraudgate.bundles.bundle import Bundle
 from fraudgate.decisions.actions import strictness
+from fraudgate.decisions.loading import PolicyText
 from fraudgate.decisions.scorer import Scorer
 from fraudgate.errors import BundleError
 from fraudgate.features.history.recipe import Recipe
@@ -15,6 +16,7 @@ from fraudgate.ledger import Configuration, Ledger
 from fraudgate.ledger.rebuilding import UNDECIDED
 from fraudgate.monitoring.figures import Shadow
 from fraudgate.settings import Settings
+from fraudgate.steering import Steering
 
 if TYPE_CHECKING:
     import polars as pl
@@ -36,9 +38,9 @@ def shadow_scorer(folder: Path, live: Schema, settings: Settings) -> Scorer:
 class Follower:
     """Scores the ledger's payments with the shadow, starting after sequence number `after`."""
 
-    def __init__(self, ledger: Ledger, scorer: Scorer, after: int) -> None:
-        self._ledger, self._scorer, self.after = ledger, scorer, after
-        self._configuration = Configuration.of(scorer.bundle, scorer.model.name, scorer.costs)
+    def __init__(self, ledger: Ledger, scorer: Scorer, after: int, pinned: PolicyText | None = None) -> None:
+        self._ledger, self._steering, self.after = ledger, Steering(scorer, ledger, pinned), after
+        self._configuration = Configuration.of(scorer.bundle, scorer.model.name, scorer.policy)
         ledger.configurations.register(self._configuration)
         self.figures = Shadow(scorer.model.name, scorer.bundle.version)
 
@@ -49,14 +51,15 @@ class Follower:
         start = max(self.after, newest - ROWS_PER_STEP)
         self.figures = replace(self.figures, skipped=self.figures.skipped + start - self.after)
         self.after = newest
-        scorer = self._scorer
+        self._steering.refresh()
+        scorer = self._steering.scorer
         needed = scorer.bundle.manifest.feature_names
         found = self._ledger.rebuilding.payments(range(start + 1, newest + 1), scorer.schema, needed)
         if not len(rows := ((found.actions != UNDECIDED) & ~found.lacks_history).nonzero()[0]):
             return
         payments = found.payments.take(rows)
-        probabilities = scorer.probabilities(payments, None if found.history is None else found.history[rows])
-        actions = scorer.policy.decide(payments, probabilities).actions
+        probabilities, decisions = scorer.decide(payments, None if found.history is None else found.history[rows])
+        actions = decisions.actions
         scores = zip(found.seqs[rows].tolist(), probabilities.tolist(), actions.tolist(), strict=True)
         self._ledger.shadow_scores.add(self._configuration, scores)
         difference = strictness(actions) - strictness(found.actions[rows])
@@ -76,7 +79,7 @@ class Follower:
         seqs = settled["seq"].to_list()
         recorded = list(self._ledger.shadow_scores.actions(self._configuration, min(seqs), max(seqs)).items())
         both = settled.join(pl.DataFrame(recorded, {"seq": pl.Int64, "shadow": pl.Int64}, orient="row"), on="seq")
-        costs = self._scorer.costs
+        costs = self._steering.scorer.costs
         self.figures = replace(
             self.figures,
             labelled=both.height,

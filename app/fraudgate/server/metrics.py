@@ -15,9 +15,9 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Histo
 from prometheus_client.registry import Collector
 
 from fraudgate.arrays import Floats
+from fraudgate.deciding import Tally
 from fraudgate.decisions.actions import NAMES
 from fraudgate.decisions.scorer import Scorer
-from fraudgate.gate import Tally
 from fraudgate.monitoring import SharedFigures
 from fraudgate.monitoring.exposition import families_of
 
@@ -36,7 +36,8 @@ ROUTES = (
 STAGES = ("queue", "validate", "history", "features", "model", "reasons", "ledger")
 ERRORS = (
     "unauthorized", "forbidden", "not_found", "method_not_allowed", "id_conflict", "too_large",
-    "unsupported_encoding", "invalid_request", "overloaded", "unavailable", "model_failed", "internal",
+    "unsupported_encoding", "invalid_request", "invalid_policy", "policy_pinned",
+    "overloaded", "unavailable", "model_failed", "internal",
 )  # fmt: skip
 SECONDS = (
     0.0001, 0.0002, 0.0003, 0.0005, 0.00075, 0.001, 0.0015, 0.002, 0.003, 0.005, 0.0075, 0.01, 0.025, 0.05,
@@ -157,7 +158,7 @@ class Metrics:
         for stage, seconds in tally.seconds.items():
             self.stages.observe(stage, seconds)
         for probabilities, decisions in zip(tally.probabilities, tally.decisions, strict=True):
-            self.probabilities.observe_all(probabilities.tolist())
+            self.probabilities.observe_all([each for each in probabilities.tolist() if each == each])
             made = decisions.tolist()
             for code, name in NAMES.items():
                 self.decisions.add(name, made.count(code))

@@ -112,7 +112,7 @@ class Supervisor:
         return settings
 
     def _announce(self, event: str, message: str, **facts: object) -> None:
-        settings, bundle, certificate = self._setup
+        settings, bundle, certificate, _ = self._setup
         model, costs = settings.scorer or bundle.manifest.default_model, settings.costs.as_variables()
         facts |= {"certificate_expires": certificate.expires.isoformat()} if certificate else {}
         logs.info(event, message, model=model, model_version=bundle.version, costs=costs, workers=self._count, **facts)

@@ -96,7 +96,7 @@ async def _serve(setup: Setup, bound: socket.socket, metrics: Metrics, superviso
     configure(setup, _tls_of(setup))
     del gate
     threading.Thread(target=follow_supervisor, name="reload", daemon=True).start()
-    watching = asyncio.create_task(service.watch_ledger())
+    watching = asyncio.gather(service.watch_ledger(), service.follow_changes())
     gc.freeze()  # Collections then skip the objects of start-up.
     await server.serve()
     watching.cancel()

@@ -13,7 +13,7 @@ from fraudgate.documents import Document, did_you_mean, explain
 from fraudgate.errors import SettingsError
 from fraudgate.settings.env_file import read_env_file
 
-_OUR_PREFIXES = ("FRAUDGATE_", "C_FN", "C_FP", "C_REVIEW")
+_OUR_PREFIXES = ("FRAUDGATE_", "C_FN", "C_FP", "C_REVIEW", "C_CHALLENGE", "CHALLENGE_STOP", "CHALLENGE_ABANDON")
 _UNEXPANDED = re.compile(r"\$\{[A-Za-z_]\w*[:}?+-]|(?:^|,)\s*\$(?:[A-Z_][A-Z0-9_]*|\(.+\))\s*(?:$|[,/])")
 """A reference that was passed on as text, as systemd, `docker run --env-file` and Kubernetes can do."""
 _PLACEHOLDER = re.compile(r"# .*|\{\{.*\}\}|%\w+%|<.*>|`.*`")
@@ -43,6 +43,12 @@ class Settings(Document):
     c_fn_rate: float = Field(0, alias="C_FN_RATE", description="Added to C_FN per unit of amount")
     c_fp_rate: float = Field(0, alias="C_FP_RATE", description="Added to C_FP per unit of amount")
     c_review: float | None = Field(None, alias="C_REVIEW", description="Cost of a manual review")
+    c_challenge: float | None = Field(None, alias="C_CHALLENGE", description="Fee for a challenge")
+    stop_rate: float | None = Field(None, alias="CHALLENGE_STOP_RATE", description="Share of frauds that it stops")
+    abandon_rate: float | None = Field(
+        None, alias="CHALLENGE_ABANDON_RATE", description="Share of good payers who give up at it"
+    )
+    policy: Folder | None = Field(None, alias="FRAUDGATE_POLICY", description="A policy file, in place of the ledger's")
     model: Folder | None = Field(None, alias="FRAUDGATE_MODEL", description="A bundle or a model store")
     scorer: str | None = Field(None, alias="FRAUDGATE_SCORER", description="Which of its models decides")
     shadow: Folder | None = Field(
@@ -109,6 +115,9 @@ class Settings(Document):
             false_negative_rate=self.c_fn_rate,
             false_positive_rate=self.c_fp_rate,
             review=self.c_review,
+            challenge=self.c_challenge,
+            challenge_stop_rate=self.stop_rate,
+            challenge_abandon_rate=self.abandon_rate,
         )
 
     @property

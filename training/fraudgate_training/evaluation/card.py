@@ -1,9 +1,9 @@
 """Describing a finished training: the summary on the terminal, and the model card in the bundle."""
 
 from fraudgate.bundles.bundle import Bundle
+from fraudgate.text_tables import aligned
 from fraudgate.times import iso
 from fraudgate_training.data import ulb
-from fraudgate_training.evaluation.tables import aligned
 from fraudgate_training.fitting.pipeline import FAST_WORK, Training
 
 MODEL_CARD = "MODEL_CARD.md"

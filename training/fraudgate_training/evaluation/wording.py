@@ -2,11 +2,11 @@
 
 from collections.abc import Callable
 
+from fraudgate.text_tables import aligned
 from fraudgate_training.evaluation.metrics import Estimate
 from fraudgate_training.evaluation.operating import OperatingPoint
 from fraudgate_training.evaluation.performance import Comparison
 from fraudgate_training.evaluation.report import Report
-from fraudgate_training.evaluation.tables import aligned
 
 SIGNIFICANCE = 0.05
 

@@ -17,8 +17,8 @@ from fraudgate.atomic import replacing
 from fraudgate.errors import DataError
 from fraudgate.inputs.files.cells import Cells
 from fraudgate.inputs.files.table import Table
+from fraudgate.text_tables import aligned
 from fraudgate_training.data.dataset import require_both_classes
-from fraudgate_training.evaluation.tables import aligned
 
 COLUMNS = ("Time", *(f"V{number}" for number in range(1, 29)), "Amount")
 LABEL = "Class"

@@ -12,6 +12,7 @@ from fraudgate.features.history import kernel
 from fraudgate.features.history.generation import States
 from fraudgate.features.history.recipe import Recipe
 from fraudgate.inputs.payments import Payments, Texts
+from fraudgate.times import HOUR
 
 _NO_STATES, _NO_SPANS = np.empty(0), np.empty((0, 2), np.int64)
 
@@ -40,15 +41,23 @@ class Updates(NamedTuple):
 
 def replay(recipe: Recipe, updates: Updates, width: int, wanted: Ints | None = None) -> Matrix:
     """The first `width` features of the `wanted` rows of a file, taken in time order. Ties keep the file's order."""
-    size = len(updates.table)
-    wanted = np.arange(size) if wanted is None else wanted
-    rows = np.full(size, -1)
+    table, slots, size = updates.table, _all_slots(recipe, updates), len(updates.table)
+    wanted, arrivals = np.arange(size) if wanted is None else wanted, table[:, kernel.TIME]
+    if width == len(recipe.features):
+        # `reported_frauds` moves as soon as a report is counted, so each must wait for its own time.
+        frauds = table[:, kernel.FRAUDS].nonzero()[0]
+        table, slots = np.r_[table, table[frauds]], np.c_[slots, slots[:, frauds]].copy(order="C")
+        table[frauds, kernel.FRAUDS] = table[size:, kernel.PAID] = table[size:, kernel.EVENTS] = 0
+        paid_at, reported_at = table[size:, kernel.TIME], table[size:, kernel.REPORTED]
+        # One without a time arrives when the model starts to count it, which is at a whole hour.
+        undated = ((paid_at + recipe.label_delay) // HOUR + 1) * HOUR - 1e-3
+        arrivals = np.r_[arrivals, np.where(np.isnan(reported_at), undated, np.maximum(reported_at, paid_at))]
+    rows = np.full(len(table), -1)
     rows[wanted] = np.arange(len(wanted))
-    slots = _all_slots(recipe, updates)
-    by_time = np.argsort(updates.table[:, kernel.TIME], kind="stable")
+    by_time = np.argsort(arrivals, kind="stable")
     out = np.full((len(wanted), width), np.nan, np.float32)
     if size:
-        kernel.run(updates.table, by_time, slots, _NO_STATES, _NO_SPANS, rows, out, *_layout(recipe), np.inf)
+        kernel.run(table, by_time, slots, _NO_STATES, _NO_SPANS, rows, out, *_layout(recipe), np.inf)
     return out
 
 

@@ -1,24 +1,21 @@
 """The admin routes behind the console. None of them changes anything."""
 
-from typing import Any, Literal, TypeVar
+from typing import Literal
 
 import msgspec
 import pydantic
 from fastapi import FastAPI, Request, Response
 
-from fraudgate.errors import InvalidTransaction
-from fraudgate.http.bodies import LARGEST_TRANSACTION, json_reply, read_body
+from fraudgate.http.bodies import json_reply, read_object
 from fraudgate.http.console.forecasts import Forecast, Forecaster, Proposal
 from fraudgate.http.console.traffic import Meter, Traffic
 from fraudgate.http.console.trials import TrialForm, trial_form, try_out
 from fraudgate.http.openapi import declare, documented
 from fraudgate.http.service import Service
-from fraudgate.inputs.requests import parse_json, problems_in, refusal
+from fraudgate.inputs.requests import checked
 from fraudgate.ledger.lookup import LAST_SEQ, FlaggedPayments
 from fraudgate.monitoring import Figures
 from fraudgate.monitoring.alarms import PSI_LIMIT
-
-Shape = TypeVar("Shape", bound=pydantic.BaseModel)
 
 
 class Now(msgspec.Struct):
@@ -38,26 +35,12 @@ class Now(msgspec.Struct):
 
 class _Filters(pydantic.BaseModel):
     before: int = pydantic.Field(LAST_SEQ, ge=0, le=LAST_SEQ, description="The `older` of the page before.")
-    decision: Literal["either", "review", "decline"] = "either"
+    decision: Literal["either", "challenge", "review", "decline"] = "either"
     unlabelled: bool = False
 
 
 class _Search(pydantic.BaseModel):
     id: str
-
-
-def _checked(shape: type[Shape], given: dict[str, Any]) -> Shape:
-    try:
-        return shape.model_validate(given)
-    except pydantic.ValidationError as error:
-        raise InvalidTransaction(problems_in(error)) from None
-
-
-async def _json_object(request: Request) -> dict[str, Any]:
-    document = parse_json(await read_body(request.scope, request.receive, LARGEST_TRANSACTION))
-    if not isinstance(document, dict):
-        raise refusal("body", "must be a JSON object")
-    return document
 
 
 def add_admin_routes(api: FastAPI, service: Service) -> None:
@@ -90,24 +73,24 @@ def add_admin_routes(api: FastAPI, service: Service) -> None:
     @api.post("/admin/trial", openapi_extra=documented("Result", 413, 422, 503, body="Trial"))
     async def trial(request: Request) -> Response:
         """What /score would answer now. Nothing is recorded, and history is read but not changed."""
-        transaction = await _json_object(request)
+        transaction = await read_object(request)
         return json_reply(await service.run(lambda: try_out(service.gate, transaction)))
 
     @api.post("/admin/whatif", openapi_extra=documented("Forecast", 404, 413, 422, 503, body="Proposal"))
     async def whatif(request: Request) -> Response:
         """What other costs would have done to the latest decisions. The costs in force do not change."""
-        proposal = _checked(Proposal, await _json_object(request))
+        proposal = checked(Proposal, await read_object(request))
         ledger, scorer = service.ledger, service.gate.scorer
         return json_reply(await service.run(lambda: forecaster.forecast(ledger, scorer, proposal)))
 
     @api.get("/admin/flagged", openapi_extra=documented("FlaggedPayments", 404, 422, 503, query=_Filters))
     async def flagged(request: Request) -> Response:
         """The latest reviews and declines, a page at a time."""
-        filters, ledger = _checked(_Filters, dict(request.query_params)), service.ledger
+        filters, ledger = checked(_Filters, dict(request.query_params)), service.ledger
         return json_reply(await service.run(lambda: ledger.lookup.flagged(**filters.model_dump())))
 
     @api.get("/admin/decision", openapi_extra=documented("RecordedDecision", 404, 422, 503, query=_Search))
     async def find(request: Request) -> Response:
         """The same as /decisions/{id}, for a browser, which cannot put an id such as `..` in a path."""
-        search, ledger = _checked(_Search, dict(request.query_params)), service.ledger
+        search, ledger = checked(_Search, dict(request.query_params)), service.ledger
         return json_reply(await service.run(lambda: ledger.lookup.decision(search.id)))

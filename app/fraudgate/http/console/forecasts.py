@@ -12,7 +12,7 @@ import pydantic
 from fraudgate.decisions.actions import APPROVE
 from fraudgate.decisions.costs import LARGEST_COST, Costs
 from fraudgate.decisions.scorer import Scorer
-from fraudgate.decisions.whatif import Consequences, Scored, changed, consequences, env_lines, with_fraud_cost_scaled
+from fraudgate.decisions.whatif import Consequences, Scored, consequences, env_lines, with_fraud_cost_scaled
 from fraudgate.errors import SettingsError
 from fraudgate.inputs.requests import refusal
 from fraudgate.ledger import Ledger
@@ -43,11 +43,11 @@ class Proposal(pydantic.BaseModel):
     reread: bool = pydantic.Field(False, description=f"Do not reuse a reading from the last {FRESH_SECONDS} seconds.")
 
     def costs(self, scorer: Scorer) -> Costs:
-        given = {variable: getattr(self, variable) for variable in scorer.costs.as_variables()}
+        given = {variable: getattr(self, variable, None) for variable in scorer.costs.as_variables()}
         for variable in ("C_FN_RATE", "C_FP_RATE"):
             if given[variable] and scorer.schema.amount is None:
                 raise refusal(variable, "needs an amount, and this bundle's schema names none")
-        return changed(scorer.costs, **given)
+        return scorer.costs.having(given)
 
 
 class CurvePoint(msgspec.Struct):
@@ -85,19 +85,20 @@ class Forecaster:
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._kept: tuple[Ledger, float, Scored] | None = None
+        self._kept: tuple[Scorer, float, Scored] | None = None
 
-    def _reading(self, ledger: Ledger, *, anew: bool) -> tuple[float, Scored]:
-        from fraudgate.jobs.whatif import scored_in_ledger  # Start-up does not wait for Polars.
+    def _reading(self, ledger: Ledger, scorer: Scorer, *, anew: bool) -> tuple[float, Scored]:
+        from fraudgate.jobs.cases import scored_in_ledger  # Start-up does not wait for Polars.
 
         with self._lock:
-            if anew or not self._kept or self._kept[0] is not ledger or time.time() > self._kept[1] + FRESH_SECONDS:
-                self._kept = ledger, time.time(), scored_in_ledger(ledger, last=LATEST_PAYMENTS)
+            if anew or not self._kept or self._kept[0] is not scorer or time.time() > self._kept[1] + FRESH_SECONDS:
+                found = scored_in_ledger(ledger, scorer.policy, scorer.schema, last=LATEST_PAYMENTS)
+                self._kept = scorer, time.time(), found
             return self._kept[1:]
 
     def forecast(self, ledger: Ledger, scorer: Scorer, proposal: Proposal) -> Forecast:
         proposed = proposal.costs(scorer)
-        read_at, scored = self._reading(ledger, anew=proposal.reread)
+        read_at, scored = self._reading(ledger, scorer, anew=proposal.reread)
         pending = scored.pending
         estimated = int(scored.estimated.sum())
         if proposal.estimate_pending:
@@ -125,7 +126,7 @@ class Forecaster:
 
 
 def _threshold(costs: Costs, amount: float) -> float:
-    return float(np.fmin(*costs.thresholds(np.array([amount])))[0])
+    return float(np.nanmin(costs.thresholds(np.array([amount]))))
 
 
 def _curve(scored: Scored, prices: Costs, amount: float) -> list[CurvePoint]:

@@ -27,10 +27,8 @@ class TrialForm(msgspec.Struct):
 
 def try_out(gate: Gate, transaction: dict[str, Any]) -> Result:
     """What POST /score would answer now. History is read, and nothing is written or counted."""
-    scorer = gate.scorer
-    given, inputs, moment = gate.validator.read(transaction)
-    payments = gate.payments([inputs], [moment])
-    history = gate.preview_history(payments)
+    decider = gate.decider
+    (given, payments, history), scorer = decider.preview(transaction), decider.scorer
     return scorer.results([given or "trial"], scorer.assess(payments, history))[0]
 
 

@@ -260,7 +260,7 @@ class Compiler:
         found = {self.constant(kind, choice.node, subject.name) for choice in choices}
         if kind != "text":
             return _applied(node, "boolean", partial(operations.among, found), [self._as(kind, subject)])
-        if subject.any_case and not (subject.name and subject.name.spell):
+        if subject.any_case:
             subject, found = _folded(subject), {word.casefold() for word in found}
         subject = subject if subject.type else self._as(kind, subject)
         return _applied(node, "boolean", partial(operations.test_words, found.__contains__), [subject])
