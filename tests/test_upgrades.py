@@ -139,7 +139,7 @@ def test_a_bundle_takes_only_the_history_features_that_it_was_trained_on(simulat
     seqs, schema = range(1, 301), bundle.schema
     own = ledger.rebuilding.payments(seqs, schema, bundle.manifest.feature_names)
     assert gate.scorer.probabilities(own.payments, own.history).tolist() == expected
-    assert ledger.rebuilding.payments(seqs, schema).lacks_history.all()
+    assert not ledger.rebuilding.payments(seqs, schema).lacks_history.any()  # The ledger has them all even so.
 
 
 def test_a_bundle_that_needs_a_later_feature_says_so(simulated):

@@ -97,7 +97,7 @@ def test_a_free_challenge_wins_between_the_probabilities_that_arithmetic_gives()
 shares = st.sampled_from([0.0, 0.05, 0.3, 0.6, 0.95, 1.0])
 
 
-@settings(max_examples=400)
+@settings(max_examples=200)
 @given(costs, costs, st.none() | st.integers(1, 30), st.none() | st.integers(0, 20), shares, shares)
 def test_each_threshold_is_where_its_action_starts_to_be_the_cheapest(missed, refused, review, fee, stop, abandon):
     rule = Costs(

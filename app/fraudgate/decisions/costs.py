@@ -157,14 +157,15 @@ class Tariff:
 
     def _thresholds(self) -> tuple[Floats, Floats, Floats]:
         """Each action's cost is a line in the probability, and its band is where that line is the lowest."""
-        missed, refused, review, fee, *_ = self.prices
+        missed, refused, review, fee, stop_rate, abandon_rate = self.prices
         plain = refused / (refused + missed)
         review_from, review_to = review / missed, 1 - review / refused
         decline_from, challenge_band = np.fmax(plain, review_to), plain * np.nan
         if not np.isnan(fee).all():
             base, slope = self._if_legitimate[1], self._more_if_fraud[1]
             with np.errstate(all="ignore"):
-                start, end = base / (missed - slope), (refused - base) / (refused + slope)
+                start = base / (stop_rate * missed + abandon_rate * refused)
+                end = (refused - base) / ((1 - stop_rate) * missed + (1 - abandon_rate) * refused)
                 meets_review = np.where(slope == 0, np.where(review < base, -np.inf, np.inf), (review - base) / slope)
             decline_from = np.fmax(decline_from, end)
             # A challenge comes before the reviews if it costs more for a fraud, and otherwise after them.

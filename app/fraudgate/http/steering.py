@@ -51,6 +51,7 @@ class AllLists(msgspec.Struct):
 def add_steering_routes(api: FastAPI, service: Service) -> None:
     declare(api, policies.Applied, ListEntry, ListValue, ListChanged, AllLists, Listing)
     as_toml = {"content": {TOML: {"schema": {"type": "string"}}}}
+    as_text = {"text/plain": {"schema": {"type": "string"}}}
     reading, writing = documented(None, 503), documented("Applied", 404, 409, 413, 415, 422, 503, query=Note)
     reading["responses"]["200"] = {"description": "Success. It is empty if there is no policy."} | as_toml
 
@@ -65,7 +66,7 @@ def add_steering_routes(api: FastAPI, service: Service) -> None:
         )
         return Response(text, media_type=f"{TOML}; charset=utf-8")
 
-    @api.put("/admin/policy", openapi_extra=writing | {"requestBody": as_toml})
+    @api.put("/admin/policy", openapi_extra=writing | {"requestBody": {"content": as_toml["content"] | as_text}})
     async def apply(request: Request) -> Response:
         """Every replica follows it within a second. One with a mistake is refused, and changes nothing."""
         gate, note = service.gate, checked(Note, dict(request.query_params)).note

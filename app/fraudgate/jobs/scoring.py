@@ -52,7 +52,7 @@ def history_of(records: Records, table: Table, schema: Schema, wanted: Ints | No
 
     records.require_distinct_ids(table, schema.id)
     updates = counting.Updates.of(records.payments, records.reported_frauds, records.reported_at, records.outcomes)
-    return counting.replay(recipe, updates, len(recipe.features), wanted)
+    return counting.replay(recipe, updates, len(recipe.features), wanted, reports_wait=True)
 
 
 def _with_history(table: Table, schema: Schema, labelled: bool) -> Iterator[tuple[Records, Matrix | None]]:

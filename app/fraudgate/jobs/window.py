@@ -113,4 +113,4 @@ def _replayed(ledger: Ledger, recipe: Recipe, width: int, wanted: pl.DataFrame) 
     rows = np.isin(seqs, wanted["seq"]).nonzero()[0]
     if len(rows) < wanted.height:
         raise Unavailable("Payments were deleted from the ledger while it was being read.")
-    return counting.replay(recipe, updates, width, rows)
+    return counting.replay(recipe, updates, width, rows, reports_wait=True)

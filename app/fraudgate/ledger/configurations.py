@@ -23,6 +23,8 @@ class Configuration(Document):
     input_schema: Schema = Field(alias="schema")
     features: list[str]
     """The names of the numbers in `payments.features`."""
+    for_rules: list[str] = unless_default([])
+    """Those of them that the model does not read."""
     model: str | None = None
     costs: Costs | None = None
     """None, like `model`, for payments that were backfilled."""
@@ -38,12 +40,14 @@ class Configuration(Document):
         cls, bundle: Bundle, model: str | None = None, policy: Policy | None = None, schema: Schema | None = None
     ) -> Self:
         """`schema` is the bundle's, with any fields and rates of the policy."""
-        tables = bundle.manifest.categories
+        tables, features = bundle.manifest.categories, recorded_features(bundle.schema)
+        read = set(bundle.manifest.feature_names)
         clear = {name: [each for each in table.known if card_numbers.find(each)] for name, table in tables.items()}
         return cls(
             bundle=bundle.digest,
             schema=schema or bundle.schema,
-            features=recorded_features(bundle.schema),
+            features=features,
+            for_rules=[name for name in features if name not in read],
             model=model,
             costs=policy.costs if policy else None,
             policy=policy.version if policy else None,
@@ -82,8 +86,7 @@ class Configurations(Part):
         row = (configuration.id, time.time(), configuration.model_dump_json())
         with self._sql.transaction():
             for column in configuration.input_schema.secret:
-                earlier = {each.input_schema.kinds.get(column) for each in self.all().values()}
-                if "category" in earlier and "entity" not in earlier:
+                if self.ignores_case(column):
                     self._sql.set_meta(f"ignores_case:{column}", "")
             self._sql.insert("policies (id, created_at, document)", [row], "ON CONFLICT DO NOTHING")
 
@@ -99,4 +102,7 @@ class Configurations(Part):
 
     def ignores_case(self, column: str) -> bool:
         """True of an entity column that began as a category, whose earlier values have lost their letter case."""
-        return self._sql.meta(f"ignores_case:{column}") is not None
+        earlier = {each.input_schema.kinds.get(column) for each in self.all().values()}
+        return ("category" in earlier and "entity" not in earlier) or self._sql.meta(
+            f"ignores_case:{column}"
+        ) is not None

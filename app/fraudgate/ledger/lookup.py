@@ -59,6 +59,7 @@ class RecordedDecision(Result, frozen=True, kw_only=True):
     matched_rules: list[str]
     inputs: dict[str, Any]
     features: dict[str, float | None]
+    features_for_rules: dict[str, float | None]
     label: Label | None
     label_history: list[Label]
     events: list[RecordedEvent]
@@ -74,7 +75,7 @@ class Lookup(Part):
             found = None
         if not found or found[-1] is None:
             raise UnknownId([Problem("id", "matches no recorded decision")])
-        stored, seq, recorded_at, name, inputs, features, matched, reply = found
+        stored, seq, recorded_at, name, inputs, packed, matched, reply = found
         configuration = self._ledger.configurations[name]
         sql = "SELECT is_fraud, reported_at, recorded_at, in_force FROM labels WHERE payment = ? ORDER BY seq"
         labels = [
@@ -88,7 +89,8 @@ class Lookup(Part):
             )
             for fraud, reported, at, in_force in self._sql.execute(sql, [seq])
         ]
-        numbers = [None if np.isnan(number) else float(str(number)) for number in np.frombuffer(features, "<f4")]
+        numbers = [None if np.isnan(number) else float(str(number)) for number in np.frombuffer(packed, "<f4")]
+        features = dict(zip(configuration.features, numbers, strict=True))
         result = msgspec.json.decode(with_id(reply, stored, transaction_id), type=Result)
         costs = configuration.segments.get(result.segment or "", configuration.costs)
         return RecordedDecision(
@@ -99,7 +101,8 @@ class Lookup(Part):
             policy_version=configuration.policy,
             matched_rules=matched.split(",") if matched else [],
             inputs=unpack_inputs(inputs),
-            features=dict(zip(configuration.features, numbers, strict=True)),
+            features_for_rules={name: features.pop(name) for name in configuration.for_rules},
+            features=features,
             label=next((label for label, in_force in labels if in_force), None),
             label_history=[label for label, _ in labels],
             events=self._ledger.events.of(seq),

@@ -39,12 +39,16 @@ class Updates(NamedTuple):
         return cls(table, payments.texts)
 
 
-def replay(recipe: Recipe, updates: Updates, width: int, wanted: Ints | None = None) -> Matrix:
-    """The first `width` features of the `wanted` rows of a file, taken in time order. Ties keep the file's order."""
+def replay(
+    recipe: Recipe, updates: Updates, width: int, wanted: Ints | None = None, *, reports_wait: bool = False
+) -> Matrix:
+    """The first `width` features of the `wanted` rows of a file, taken in time order. Ties keep the file's order.
+
+    With `reports_wait`, a fraud report arrives at its own time, not with its payment. That moves `reported_frauds`.
+    """
     table, slots, size = updates.table, _all_slots(recipe, updates), len(updates.table)
     wanted, arrivals = np.arange(size) if wanted is None else wanted, table[:, kernel.TIME]
-    if width == len(recipe.features):
-        # `reported_frauds` moves as soon as a report is counted, so each must wait for its own time.
+    if reports_wait:
         frauds = table[:, kernel.FRAUDS].nonzero()[0]
         table, slots = np.r_[table, table[frauds]], np.c_[slots, slots[:, frauds]].copy(order="C")
         table[frauds, kernel.FRAUDS] = table[size:, kernel.PAID] = table[size:, kernel.EVENTS] = 0

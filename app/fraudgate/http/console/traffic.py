@@ -73,7 +73,8 @@ class Meter:
         return requests / max(later.at - earlier.at, 1e-3)
 
     def _mix(self, totals: Floats) -> dict[str, int]:
-        return {decision: int(self._metrics.decisions.read(totals, decision)[0]) for decision in NAMES.values()}
+        counts = {decision: int(self._metrics.decisions.read(totals, decision)[0]) for decision in NAMES.values()}
+        return {decision: count for decision, count in counts.items() if count or decision != "challenge"}
 
     def read(self) -> Traffic:
         metrics, first, last = self._metrics, self._samples[0], self._sample()
