@@ -83,6 +83,10 @@ def count_30d(past):
     return len(window(past, 30 * DAY))
 
 
+def count_ever(past):
+    return min(len(past.payments), 10)
+
+
 def idle_seconds(past):
     idle = min((past.now - each.time for each in past.payments), default=inf)
     return idle if idle <= 90 * DAY else nan
@@ -277,7 +281,7 @@ def distinct_24h(past, other):
 # All of them
 
 ALWAYS = [
-    count_10m, count_1h, count_6h, count_24h, count_7d, count_30d, idle_seconds,
+    count_10m, count_1h, count_6h, count_24h, count_7d, count_30d, count_ever, idle_seconds,
     frauds_30d, fraud_rate_24h, fraud_rate_7d, fraud_rate_30d, fraud_run, fraud_run_seconds, last_fraud_seconds,
 ]  # fmt: skip
 WITH_AN_AMOUNT = [

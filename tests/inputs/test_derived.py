@@ -200,14 +200,14 @@ def test_a_derived_field_that_leaks_or_does_not_hang_together_is_refused(gateway
 
 
 def test_a_time_in_four_columns_and_a_field_derived_from_its_own_column():
-    Path("data.csv").write_text("Y,M,D,T,born,cents,fraud\n2025,3,4,10:00,1975-03-04,1855,0\n2025,3,5,9:30,,100,1\n")
+    Path("data.csv").write_text("Y,M,D,T,born,cents,fraud\n2025,3,4,10:00,1965-03-04,1855,0\n2025,3,5,9:30,,100,1\n")
     derived = {"cents": "cents / 100", "age": "floor((payment_time - born) / 86400 / 365.25)"}
     file = SchemaFile(label="fraud", time=["Y", "M", "D", "T"], timezone="UTC", amount="cents", derived=derived)
     schema = columns.resolve(Table(Path("data.csv")), file)
     payments, checker = read_all(Table(Path("data.csv")), schema).payments, Validator(schema)
-    _, inputs, moment = checker.read({"y": 2025, "m": 3, "d": 4, "t": "10:00", "born": "1975-03-04", "cents": 1855})
+    _, inputs, moment = checker.read({"y": 2025, "m": 3, "d": 4, "t": "10:00", "born": "1965-03-04", "cents": 1855})
     for found in (payments, checker.payments([inputs], [moment])):
-        assert (found.times[0], found.amounts[0], found.as_recorded(schema)[0]["age"]) == (1741082400, 18.55, 50)
+        assert (found.times[0], found.amounts[0], found.as_recorded(schema)[0]["age"]) == (1741082400, 18.55, 60)
     assert payments.as_recorded(schema)[1] == dict(cents=1, age=None, Y="2025", M="3", D="5", T="9:30", born=None)  # noqa: C408
 
 

@@ -13,6 +13,7 @@ from fraudgate.times import DAY
 
 LAST_EPOCH_SECOND = 99_999_999_999
 """In the year 5138. Anything later is milliseconds, or a mistake."""
+YEAR_1900 = -2_208_988_800
 EPOCH_SECONDS, EPOCH_MS = "%s", "epoch_ms"
 """The time formats that say what a number counts."""
 
@@ -38,7 +39,7 @@ _ZONE_CODE = re.compile(r"\s*[(\[]?%Z(?:%z)?[)\]]?")
 _MONTHS = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"]
 
 
-def epoch_seconds(text: str, zone: tzinfo | None, time_format: str | None) -> float:
+def epoch_seconds(text: str, zone: tzinfo | None, time_format: str | None, earliest: float = 0) -> float:
     if len(text) > _LONGEST_TIME:
         raise ValueError("is too long to be a time")
     number = None if ":" in text else _NUMBER.fullmatch(text)
@@ -51,7 +52,7 @@ def epoch_seconds(text: str, zone: tzinfo | None, time_format: str | None) -> fl
                 raise ValueError('has no UTC offset; add one, or set a timezone such as "UTC" in the schema')
             moment = datetime.combine(moment, moment.time(), zone)  # It is quicker than `replace`.
         seconds = moment.timestamp()
-    if not 0 <= seconds <= LAST_EPOCH_SECOND:
+    if not earliest <= seconds <= LAST_EPOCH_SECOND:
         raise ValueError(
             "is out of range; check its year. A number that is not epoch seconds needs a time_format, "
             'such as "epoch_ms" or "%Y%m%d%H%M%S"'

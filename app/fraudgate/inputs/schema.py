@@ -11,6 +11,7 @@ from pydantic import AfterValidator, BeforeValidator, ValidationInfo, model_vali
 from fraudgate.documents import Document, unless_default
 from fraudgate.inputs import card_numbers, values
 from fraudgate.inputs.currencies import Currency
+from fraudgate.inputs.instants import YEAR_1900
 from fraudgate.inputs.toml_files import read_text, read_toml
 
 DEFAULT_ID = "transaction_id"
@@ -151,12 +152,12 @@ class SchemaFile(Document):
     def date(self, value: object) -> float:
         """Any time other than the payment's, such as a date of birth."""
         try:
-            return self.instant(value)
+            return values.instant(value, zone=self.zone, time_format=self.time_format, earliest=YEAR_1900)
         except ValueError:
             if not self.time_format or " " not in self.time_format:
                 raise
         # A date without a time of day is spelt as the first part of the payment's time is.
-        return values.instant(value, zone=self.zone, time_format=self.time_format.partition(" ")[0])
+        return values.instant(value, zone=self.zone, time_format=self.time_format.partition(" ")[0], earliest=YEAR_1900)
 
 
 class Field(Document):

@@ -163,13 +163,14 @@ def duration(text: str) -> float:
     return float(match[1]) * SECONDS_IN[match[2]]
 
 
-def instant(value: object, *, zone: tzinfo | None, time_format: str | None = None) -> float:
+def instant(value: object, *, zone: tzinfo | None, time_format: str | None = None, earliest: float = 0) -> float:
     """Epoch seconds. A local time that happens twice, when the clocks go back, is the earlier one.
 
     >>> instant("2025-11-02T01:30-05:00", zone=None) - instant("2 Nov 2025 1:30 AM -04:00", zone=None)
     3600.0
     """
-    return instants.epoch_seconds((value if type(value) is str else _as_text(value)).strip(), zone, time_format or None)
+    text = (value if type(value) is str else _as_text(value)).strip()
+    return instants.epoch_seconds(text, zone, time_format or None, earliest)
 
 
 @lru_cache(maxsize=4096)

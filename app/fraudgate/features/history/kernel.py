@@ -29,6 +29,8 @@ SPANS = (2 * HOUR, 30 * HOUR, MONTH + 2 * DAY)
 ANCHOR_RANK = 3
 """A tier always keeps its span of buckets before the third newest. `_expire` says what else it keeps."""
 SPARE_BUCKETS = 8
+MOST_EVER = 10.0
+"""Without a limit, `count_ever` would show a model how far into its training file a payment is."""
 LONGEST_RUN = 20
 """The most refusals in a row that are counted."""
 REACHES = (HOUR + WIDTHS[MINUTES], DAY + WIDTHS[HOURS])
@@ -128,6 +130,7 @@ def run(
                     if rows[update] >= 0:
                         now = updates[update, TIME]
                         _describe(state, sizes, now, updates[update, AMOUNT], delay, features[0])
+                        features[0].count_ever = _count_ever(state[DAYS], sizes[DAYS], counted, now)
                         for pair in range(len(its_pairs)):
                             _describe_counterparts(state, sizes, now, pair, counterparts[pair])
                         _report(own_values, pair_values, columns[owner], out[rows[update]])
@@ -516,6 +519,13 @@ def _counterparts(buckets: Floats, size: int, pair: int, start: float, end: floa
         if buckets[at, LAST] > start and buckets[at, FIRST] <= end:
             count += buckets[at, PARTNERS + pair]
     return count
+
+
+@borrowing
+def _count_ever(days: Floats, size: int, counted: float, now: float) -> float:
+    for at in range(_count_until(days, size, now), size):
+        counted -= days[at, COUNT]
+    return min(counted, MOST_EVER)
 
 
 @borrowing

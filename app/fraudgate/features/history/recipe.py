@@ -11,7 +11,7 @@ from fraudgate.inputs.schema import SchemaFile
 from fraudgate.times import DAY
 
 MEMORY = 90 * DAY
-"""No feature depends on a payment further back than this, plus the label delay."""
+"""No feature but `count_ever` depends on a payment further back than this, plus the label delay."""
 
 KERNEL_VERSION = 3
 """Goes up when the layout of the stored states changes, or the way in which they are updated."""

@@ -11,6 +11,7 @@ ENTITY_FEATURES = {
     "count_24h": "this {entity} has {value:,.0f} other payment(s) in the last 24 hours",
     "count_7d": "this {entity} has {value:,.0f} other payment(s) in the last 7 days",
     "count_30d": "this {entity} has {value:,.0f} other payment(s) in the last 30 days",
+    "count_ever": "this {entity} has {value:,.0f} earlier payment(s) on record, counting up to 10",
     "idle_seconds": "this {entity}'s last payment was {span} ago",
     "frauds_30d": "this {entity} has {value:,.0f} reported fraud(s) in the last 30 days",
     "fraud_rate_24h": "{value:.0%} of this {entity}'s payments with outcomes from the last day were fraud",

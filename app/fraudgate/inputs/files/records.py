@@ -117,7 +117,8 @@ def _behind(name: str, table: Table, schema: Schema) -> list[str]:
 class _Reader:
     def __init__(self, table: Table, schema: Schema, labelled: bool) -> None:
         self._schema = schema
-        self._cells = Cells(table, decimal=schema.decimal, time_format=schema.time_format)
+        converted = schema.amount if schema.currency and schema.currency.column else None
+        self._cells = Cells(table, decimal=schema.decimal, time_format=schema.time_format, converted=converted)
         ready = already_derived(table, schema)
         self._assembler = Assembler(schema, ready)
         if LABEL_SOURCE in table:
@@ -229,7 +230,7 @@ class _Reader:
         if schema.label in chunk.columns:
             labels[~estimated] = cells.booleans(chunk.filter(~estimated), schema.label)
         if (label_time := schema.label_time or LABEL_REPORTED_AT) in chunk.columns:
-            reported_at = cells.times(chunk, [label_time], schema.instant)
+            reported_at = cells.times(chunk, [label_time], schema.date)
         return labels, estimated, unknown & np.isnan(labels), reported_at, settled
 
 
