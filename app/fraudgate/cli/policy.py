@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from fraudgate.cli import backtest
+from fraudgate.cli import backtest, suggest
 from fraudgate.cli.options import ModelPath, Note, PolicyPath, warn
 from fraudgate.cli.records import ledger_for_changes, ledger_if_any, opened
 from fraudgate.errors import PolicyError
@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 
 commands = typer.Typer(help="Check, try and apply rules and segments.", no_args_is_help=True)
 commands.add_typer(backtest.commands)
+commands.add_typer(suggest.commands)
 
 
 @commands.command()
