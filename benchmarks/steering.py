@@ -19,12 +19,12 @@ import numpy as np
 import polars as pl
 
 from fraudgate import Gate, Scorer
-from fraudgate.bundles.bundle import Bundle, shipped
+from fraudgate.bundles.bundle import shipped
 from fraudgate.ledger import Ledger
 from harness import PostgreSQL, Service, eventually, run
 from history import DAY, START, made_up
 from load import CORES, ON_FIRST_CORE, drive, posts
-from workloads import ulb_like
+from workloads import made_up_rows
 
 ROUNDS, SECONDS, BODIES = 7, 3, 400_000
 KEYS = 'label = "is_fraud"\nid = "id"\ntimezone = "UTC"\nlabel_delay = "7d"\n'
@@ -35,7 +35,7 @@ NESTED = (
 ENTITIES = '[entities]\ncard = "card.id"\nmerchant = "merchant.id"\n'
 SCHEMAS = {
     "flat": KEYS + 'time = "time"\namount = "amount"\n[entities]\ncard = "card"\nmerchant = "merchant"\n',
-    "nested": NESTED + """categorical = ["card_group", "merchant_group"]
+    "nested": NESTED + """categorical = ["issuer", "merchant_group"]
 [derived]
 cents = "amount.value % 100"
 is_round = "amount.value % 1000 = 0"
@@ -45,7 +45,7 @@ band = "case when amount.value > 20000 then 2 when amount.value > 5000 then 1 el
 from_usual = "abs(amount.value - 5000)"
 is_foreign = "amount.currency <> 'EUR'"
 minute = "(created - '2018-01-01') % 3600"
-card_group = "left(card.id, 2)"
+issuer = "left(card.id, 1)"
 merchant_group = "right(merchant.id, 1)"
 """ + ENTITIES,
     "gateway": NESTED + """categorical = ["bin", "domain"]
@@ -54,7 +54,7 @@ ignore = ["customer.lat", "customer.lon", "merchant.lat", "merchant.lon"]
 account_age = "created - customer.signed_up"
 is_new = "account_age < 7 * 86400"
 distance = "distance_km(customer.lat, customer.lon, merchant.lat, merchant.lon)"
-bin = "left(card.id, 2)"
+bin = "left(card.id, 1)"
 domain = "split_part(lower(customer.email), '@', 2)"
 name_length = "length(split_part(customer.email, '@', 1))"
 abroad = "card.country <> merchant.country"
@@ -172,7 +172,7 @@ def steered_ulb(folder):
     if not (place := folder / "ulb").exists():
         (place / "state").mkdir(parents=True)
         (place / "bundle").symlink_to(shipped())
-        rows = ulb_like(Bundle.read(None).manifest, 20_000, seed=0).drop("Class", strict=False)
+        rows = made_up_rows(20_000).drop("Class")
         rows.with_columns(
             transaction_id=pl.lit("@ID@"), ip=pl.format("10.1.{}.7", pl.int_range(pl.len()) % 250), country=pl.lit("FR")
         ).write_ndjson(place / "bodies.jsonl")
