@@ -181,8 +181,8 @@ class Decider:
         replies = [_encode(result) for result in self.scorer.results(ids, assessment)]
         decisions, rows, steering = assessment.decisions, range(len(ids)), []
         if decisions.ruling:
-            matched = {row: ",".join(names) for row, names in self.scorer.policy.matched(decisions).items()}
-            steering = [list(map(assessment.rules.get, rows)), list(map(matched.get, rows)), assessment.segments]
+            matched = [verdict.names for verdict in decisions.ruling.verdicts]
+            steering = [list(map(assessment.rules.get, rows)), matched, assessment.segments]
         features = self.scorer.encoder.recorded(assessment.matrix, history)
         return Answers(replies, assessment.probabilities, decisions.actions, features, steering)
 

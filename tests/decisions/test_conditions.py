@@ -44,9 +44,10 @@ def test_together_they_match_what_each_matches_alone(count):
     chance, layout = random.Random(count), Layout(SCHEMA, are_hashed=False)
     for _ in range(180 // count):
         texts = [combined(chance, chance.randint(0, 3)) for _ in range(count)]
-        conditions = Conditions([(Compiler(text, SCOPE), parse(text)) for text in texts], layout)
+        conditions = Conditions([(Compiler(text, SCOPE), parse(text)) for text in texts])
         expected = np.array([evaluate(text, "boolean") == 1 for text in texts])
         for rows in (slice(7, 8), slice(None), slice(20, 23)):
             part = PAYMENTS.take(rows)
-            found = conditions.matches(Facts(layout, part, None, np.zeros(len(part)), None))
-            assert found.tolist() == expected[:, rows].tolist(), texts
+            masks = conditions.masks(Facts(layout, part, None, np.zeros(len(part)), None))
+            found = [set(conditions.holding(mask)) for mask in masks]
+            assert found == [set(each.nonzero()[0].tolist()) for each in expected[:, rows].T], texts

@@ -16,7 +16,7 @@ from fraudgate.bundles.manifest import Guard
 from fraudgate.decisions.actions import CODES, NAMES
 from fraudgate.decisions.loading import PolicyText
 from fraudgate.decisions.policy import Policy
-from fraudgate.decisions.ruling import Step, Steps
+from fraudgate.decisions.ruling import Ruling, Step, Verdict
 from fraudgate.errors import PolicyError
 from fraudgate.jobs import policies
 from fraudgate.jobs.lists import Editor, listings
@@ -47,16 +47,13 @@ def test_the_first_match_decides_and_a_mild_rule_never_softens_what_follows():
     by_costs = {0.001: "approve", 0.05: "challenge", 0.33: "review", 0.9: "decline"}
     patterns = np.array(list(itertools.product([False, True], repeat=4))).T
     for actions, shadowed in itertools.product(itertools.product(ORDER, repeat=4), [None, 1]):
-        steps = Steps(
-            [
-                Step(str(at), "rule", CODES[x], "shadow" if at == shadowed else "live", "")
-                for at, x in enumerate(actions)
-            ]
-        )
-        ruling = steps.ruling(patterns, None)
+        steps = [
+            Step(str(at), "rule", CODES[x], "shadow" if at == shadowed else "live", "") for at, x in enumerate(actions)
+        ]
+        ruling = Ruling([Verdict(list(itertools.compress(steps, each))) for each in patterns.T])
         for probability, fallback in by_costs.items():
             decided = Policy(costs).settle(ruling, np.full(16, probability), np.zeros(16))
-            chosen = dict(zip(ruling.rows[decided.ruled].tolist(), ruling.chosen[decided.ruled].tolist(), strict=True))
+            chosen = {row: int(step.name) for row, step in decided.deciders.items()}
             live = [[(at, actions[at]) for at in each.nonzero()[0] if at != shadowed] for each in patterns.T]
             found = [(chosen.get(row), NAMES[code]) for row, code in enumerate(decided.actions.tolist())]
             assert found == [by_the_manual(each, fallback) for each in live]

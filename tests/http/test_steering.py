@@ -127,7 +127,7 @@ def test_a_backtest_agrees_with_sending_the_same_payments_again(simulated, serve
         tried = steered(scorer, ledger, PolicyText(text))
         scored = cases.scored_in_ledger(ledger, tried.policy, tried.schema, last=10_000)
     decisions = tried.policy.settle(scored.ruling, scored.probabilities, scored.payments.amounts)
-    deciders, result = tried.policy.deciders(decisions), policies.backtest_of(scored, Counter())
+    deciders, result = decisions.deciders, policies.backtest_of(scored, Counter())
 
     again = request.getfixturevalue("postgres").new_ledger() if len(store) > 1 else {"FRAUDGATE_LEDGER": "again.db"}
     service, replies = serve("--model", simulated / "bundle", FRAUDGATE_COLD_START=1, **again, **costs), []

@@ -2,8 +2,10 @@
 
 import json
 import subprocess
+from contextlib import suppress
 from pathlib import Path
 
+import msgspec
 import polars as pl
 import pytest
 from hypothesis import given
@@ -13,6 +15,7 @@ from fraudgate import Gate, InvalidTransaction, Scorer
 from fraudgate.errors import IdConflict, SettingsError
 from fraudgate.inputs import card_numbers, values
 from fraudgate.jobs.export import export
+from fraudgate.ledger import hashing
 from fraudgate.ledger.ids import IdCipher
 from harness import run
 from ledger_sql import database, sql
@@ -232,3 +235,16 @@ def test_an_entity_that_was_for_a_while_a_category_has_all_its_history_or_is_ref
     else:
         Gate(Scorer.load(other_kinds / "entity"), ledger).score(example | {"transaction_id": "t"})
         assert ledger.lookup.decision("t").features["merchant_count_30d"] == 2
+
+
+JSON = st.recursive(
+    st.none() | st.booleans() | st.integers() | st.integers(2**53 - 2, 2**53 + 2) | st.floats() | st.text(max_size=2),
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.text(max_size=2), inner, max_size=3),
+)
+
+
+@given(st.lists(JSON, max_size=3))
+def test_the_quick_way_to_a_digest_packs_the_bytes_of_the_slow_one(items):
+    with suppress(msgspec.ValidationError):
+        quick = msgspec.convert((items,), hashing._Canonical).items
+        assert hashing._packed(quick) == hashing._packed(hashing._canonical(items))

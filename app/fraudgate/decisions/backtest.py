@@ -4,9 +4,9 @@ import msgspec
 import numpy as np
 
 from fraudgate.arrays import Floats, Ints
-from fraudgate.decisions.actions import APPROVE, NAMES
+from fraudgate.decisions.actions import NAMES
 from fraudgate.decisions.policy import Decisions
-from fraudgate.decisions.ruling import Ruling, Steps
+from fraudgate.decisions.ruling import Ruling, Step
 from fraudgate.decisions.whatif import Scored
 
 
@@ -65,11 +65,8 @@ def backtest(scored: Scored, notes: list[str]) -> Backtest:
 
     results, within = [], np.zeros(len(policy.segments) + 1, np.int64)
     if policy.rulebook:
-        steps = policy.rulebook.steps
-        ruling = ruling or Ruling.empty(len(steps.all))
-        results = [
-            _step(scored, decisions, ruling, steps, at) for at, step in enumerate(steps.all) if step.mode != "off"
-        ]
+        ruling = ruling or Ruling([])
+        results = [_step(scored, decisions, ruling, step) for step in policy.rulebook.steps if step.mode != "off"]
         results = [each for each in results if each.matches or each.kind != "list"]
         within = within if ruling.segments is None else np.bincount(ruling.segments, minlength=len(within))
     return Backtest(
@@ -85,22 +82,21 @@ def backtest(scored: Scored, notes: list[str]) -> Backtest:
     )
 
 
-def _step(scored: Scored, decisions: Decisions, ruling: Ruling, steps: Steps, at: int) -> StepResult:
-    step, matches = steps.all[at], ruling.matches[at]
-    rows = ruling.rows[matches]
-    known = np.where(scored.estimated[rows], np.nan, scored.labels[rows])
-    frauds, good = int((known == 1).sum()), int((known == 0).sum())
-    # Turning off a live step changes nothing where another has the last word, unless this one hid a stricter one.
-    is_live = step.mode == "live"
-    places = (matches & (ruling.chosen == at) if is_live and step.action != APPROVE else matches).nonzero()[0]
-    rows = ruling.rows[places]
-    segments = None if ruling.segments is None else ruling.segments[rows]
-    toggled = steps.with_mode(at, "off" if is_live else "live").ruling(ruling.matches[:, places], segments)
+def savings(scored: Scored, decisions: Decisions, ruling: Ruling, step: Step) -> tuple[Ints, Floats, int]:
+    """The payments that a step matches, what having it live saves on each, and how many decisions it changes."""
+    rows, is_live = ruling.matching(step.name), step.mode == "live"
+    toggled = ruling.take(rows, len(scored)).with_mode(step.name, "off" if is_live else "live")
     other = scored.policy.settle(toggled, scored.probabilities[rows], scored.payments.amounts[rows])
     actions, labels = decisions.actions[rows], scored.labels[rows]
     saved = (other.incurred(labels) - other.tariff.incurred(actions, labels)) * (1 if is_live else -1)
-    total, changes = int(matches.sum()), int((other.actions != actions).sum())
-    counts = total, frauds, good, total - frauds - good, changes
+    return rows, saved, int((other.actions != actions).sum())
+
+
+def _step(scored: Scored, decisions: Decisions, ruling: Ruling, step: Step) -> StepResult:
+    rows, saved, changes = savings(scored, decisions, ruling, step)
+    known = np.where(scored.estimated[rows], np.nan, scored.labels[rows])
+    frauds, good = int((known == 1).sum()), int((known == 0).sum())
+    counts = len(rows), frauds, good, len(rows) - frauds - good, changes
     return StepResult(step.name, step.kind, NAMES[step.action], step.mode, *counts, _money(scored, rows, saved))
 
 

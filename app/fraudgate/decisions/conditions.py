@@ -1,190 +1,148 @@
-"""Testing all of a policy's conditions together, in a number of NumPy calls that hardly grows with them.
+"""Testing all of a policy's conditions together, in a time that grows with their columns and not with their number.
 
-Each condition is rewritten as alternatives, any of which may hold, and each of those as tests that must all hold.
-A comparison with a missing value passes neither a test nor its opposite, so `not` can be moved onto the tests.
-There are three kinds of test:
+Each condition is rewritten as alternatives, any of which may hold, and each of those as tests that must all hold. A
+comparison with a missing value passes neither a test nor its opposite, so `not` can be moved onto the tests. Each
+alternative has one bit in a mask, and each of a payment's values clears the bits of the alternatives that it fails:
 
-- Comparisons of a number with a constant, or with a multiple of another, are made all at once on a matrix.
-- Tests of one text field alone are made once for each value, and remembered.
-- Anything else runs as a compiled expression, and only when the rest of its alternative holds for some payment.
+- A number's constants cut it into intervals, and each interval's mask is worked out in advance.
+- A text's mask is worked out when its value is first seen, and remembered.
+- A test of several columns, or of a list, runs last, and only if some payment has passed the rest of its alternative.
+
+Masks are Python's integers, since a NumPy call for each test would cost a small batch more than its model does.
 """
 
-from collections.abc import Hashable, Sequence
-from itertools import product
-from math import inf, nextafter, prod
-from typing import NamedTuple
+from bisect import bisect_right
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from functools import reduce
+from itertools import product, repeat
+from math import inf, nan, nextafter, prod
+from operator import and_, or_
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from fraudgate.arrays import Flags, Floats, Ints
-from fraudgate.decisions.facts import Facts, Layout
-from fraudgate.inputs.expressions.compiling import COMPARISONS, Compiler, Run
+from fraudgate.decisions.facts import Facts
+from fraudgate.inputs.expressions.compiling import COMPARISONS, Compiler, Name, Run
 from fraudgate.inputs.expressions.tree import Node
 
 _MOST_ALTERNATIVES = 16
 _MOST_VALUES_REMEMBERED = 10_000
-_OPPOSITE = {"=": "<>", "<>": "=", "<": ">=", "<=": ">", ">": "<=", ">=": "<"}
-_MIRRORED = {"=": "=", "<>": "<>", "<": ">", "<=": ">=", ">": "<", ">=": "<="}
+_LEAVES = ("name", "constant")
 
 
-class _Range(NamedTuple):
-    """low <= column - factor * other <= high"""
-
-    column: str
-    low: float
-    high: float
-    other: str | None = None
-    factor: float = 0.0
-
-
-class _Compiled(NamedTuple):
+class _Test(NamedTuple):
     run: Run
     wanted: float
-    text_field: str | None
-    """Set if that is all that it reads."""
-
-
-Test = _Range | _Compiled
-Alternatives = list[list[Test]]
+    column: Name | None
+    """Set if its masks can be tabulated by that column's value."""
+    cuts: frozenset[float]
+    """For a number, the values at which the result may change."""
 
 
 class Conditions:
-    def __init__(self, conditions: Sequence[tuple[Compiler, Node]], layout: Layout) -> None:
+    def __init__(self, conditions: Sequence[tuple[Compiler, Node]]) -> None:
         """Each has been compiled whole already, so its names and types are known to be right."""
-        self._compiled: dict[Hashable, _Compiled] = {}
-        each = [self._alternatives(compiler, tree, True) for compiler, tree in conditions]
-        alternatives = [tests for its in each for tests in its]
-        tests = list(dict.fromkeys(test for its in alternatives for test in its))
-        ranges = [test for test in tests if isinstance(test, _Range)]
-        self._by_field: dict[str, list[_Compiled]] = {}
-        for test in tests:
-            if isinstance(test, _Compiled) and test.text_field:
-                self._by_field.setdefault(test.text_field, []).append(test)
-        self._remembered: dict[str, dict[str | None, bytes]] = {field: {} for field in self._by_field}
-        quick: list[Test] = [*ranges, *(test for its in self._by_field.values() for test in its)]
-        rows = {test: row for row, test in enumerate(quick)}
-        self._height, self._ranges = len(quick), _Ranges(ranges, layout) if ranges else None
-        # The row after the quick tests always holds, and pads the shorter alternatives.
-        self._all_of = _padded([[rows[test] for test in its if test in rows] for its in alternatives], len(quick))
-        self._slow = {at: slow for at, its in enumerate(alternatives) if (slow := [x for x in its if x not in rows])}
-        self._with_slow = np.array(list(self._slow), np.int64)
-        ends = np.cumsum([len(its) for its in each])
-        groups = [list(range(end - len(its), end)) for end, its in zip(ends, each, strict=True)]
-        self._any_of = _padded(groups, None) if len(alternatives) > len(each) else None
+        self._tests: dict[Hashable, _Test] = {}
+        self._owners: list[int] = []
+        bits: dict[_Test, int] = {}
+        for owner, (compiler, tree) in enumerate(conditions):
+            for tests in self._alternatives(compiler, tree, True):
+                bits |= {test: bits.get(test, 0) | 1 << len(self._owners) for test in tests}
+                self._owners.append(owner)
+        self.width = len(self._owners)
+        self._all = (1 << self.width) - 1
+        by_column: dict[tuple[str, bool], dict[_Test, int]] = {}
+        for test in (test for test in bits if test.column):
+            assert test.column
+            by_column.setdefault((test.column.key, test.column.type == "text"), {})[test] = bits[test]
+        self._texts = {key: tests for (key, is_text), tests in by_column.items() if is_text}
+        self._remembered: dict[str, dict[str | None, int]] = {key: {} for key in self._texts}
+        self._numbers = {key: self._table(key, tests) for (key, is_text), tests in by_column.items() if not is_text}
+        self._last = [(test.run, test.wanted, its) for test, its in bits.items() if not test.column]
 
-    def matches(self, facts: Facts) -> Flags:
-        """A row for each condition, and a column for each payment."""
-        passed, row = np.ones((self._height + 1, facts.size), np.bool_), 0
+    def masks(self, facts: Facts) -> list[int]:
+        """For each payment, the alternatives that hold."""
+        found: Iterable[int] = repeat(self._all, facts.size)
+        for key, (cuts, table) in self._numbers.items():
+            found = map(and_, found, map(table.__getitem__, map(bisect_right, repeat(cuts), facts.listed(key))))
+        for key in self._texts:
+            found = map(and_, found, self._text_masks(key, facts[key]))
+        masks = list(found)
+        possible = reduce(or_, masks, 0) if self._last else 0
+        if due := [each for each in self._last if each[2] & possible] if possible else ():
+            with np.errstate(all="ignore"):
+                for run, wanted, bits in due:
+                    masks = _cleared(masks, run(facts, facts.size), wanted, bits)
+        return masks
+
+    def holding(self, mask: int) -> Iterator[int]:
+        """The conditions that a mask's alternatives belong to."""
+        while mask:
+            yield self._owners[(at := mask.bit_length() - 1)]
+            mask ^= 1 << at
+
+    def _masks_of(self, key: str, column: Any, tests: dict[_Test, int]) -> list[int]:
+        masks = [self._all] * len(column)
         with np.errstate(all="ignore"):
-            if self._ranges:
-                self._ranges.test(facts, passed[: (row := self._ranges.count)])
-            for field, tests in self._by_field.items():
-                passed[row : (row := row + len(tests))] = self._text_tests(facts, field)
-            holds: Flags = np.logical_and.reduce(passed.take(self._all_of, axis=0))
-            if self._slow:
-                self._run_slow_tests(facts, holds)
-        return holds if self._any_of is None else np.logical_or.reduce(holds.take(self._any_of, axis=0))
+            for test, bits in tests.items():
+                masks = _cleared(masks, test.run({key: column}, len(column)), test.wanted, bits)
+        return masks
 
-    def _text_tests(self, facts: Facts, field: str) -> Flags:
-        (codes, values), tests, known = facts.texts(field), self._by_field[field], self._remembered[field]
-        if new := [value for value in values if value not in known]:
+    def _table(self, key: str, tests: dict[_Test, int]) -> tuple[list[float], list[int]]:
+        """Where each interval starts, and their masks. A missing value is less than nothing, and so finds the last."""
+        cuts = sorted({start for test in tests for cut in test.cuts for start in (cut, nextafter(cut, inf))} - {inf})
+        return [*cuts, inf], self._masks_of(key, np.array([-inf, *cuts, nan]), tests)
+
+    def _text_masks(self, key: str, words: Sequence[str | None]) -> list[int]:
+        known = self._remembered[key]
+        try:
+            return list(map(known.__getitem__, words))
+        except KeyError:
             if len(known) > _MOST_VALUES_REMEMBERED:  # Replaced and not emptied, since other threads may be reading it.
-                known, new = {}, list(values)
-                self._remembered[field] = known
-            found = np.array([test.run({field: new}, len(new)) == test.wanted for test in tests]).T.copy()
-            known.update(zip(new, found.view(f"V{len(tests)}").ravel().tolist(), strict=True))
-        table = np.frombuffer(b"".join([known[value] for value in values]), np.bool_).reshape(-1, len(tests))
-        return table.take(codes, axis=0).T
+                known = self._remembered[key] = {}
+        new = [word for word in set(words) if word not in known]
+        known.update(zip(new, self._masks_of(key, new, self._texts[key]), strict=True))
+        return list(map(known.__getitem__, words))
 
-    def _run_slow_tests(self, facts: Facts, holds: Flags) -> None:
-        done: dict[Test, Flags] = {}
-        for at in self._with_slow[np.logical_or.reduce(holds.take(self._with_slow, axis=0), axis=1)].tolist():
-            for test in self._slow[at]:
-                assert isinstance(test, _Compiled)
-                if test not in done:
-                    done[test] = test.run(facts, facts.size) == test.wanted
-                holds[at] &= done[test]
-
-    def _alternatives(self, compiler: Compiler, node: Node, wanted: bool) -> Alternatives:
+    def _alternatives(self, compiler: Compiler, node: Node, wanted: bool) -> list[list[_Test]]:
         """Those under which the node is true or, if that is not `wanted`, false."""
+        column = _only_column(compiler, node)
         if node.operation == "not":
             return self._alternatives(compiler, node.operands[0], not wanted)
-        if node.operation in ("and", "or"):
+        if node.operation in ("and", "or") and not column:
             parts = [self._alternatives(compiler, operand, wanted) for operand in node.operands]
             if (node.operation == "or") == wanted:
-                if sum(map(len, parts)) <= _MOST_ALTERNATIVES:
-                    return [tests for part in parts for tests in part]
-            elif prod(map(len, parts)) <= _MOST_ALTERNATIVES:
+                return [tests for part in parts for tests in part]
+            if prod(map(len, parts)) <= _MOST_ALTERNATIVES:
                 return [[test for tests in chosen for test in tests] for chosen in product(*parts)]
-        elif ranges := _as_ranges(compiler, node, wanted):
-            return [[each] for each in ranges]
-        names = {compiler.name(each) for each in node.walk() if each.operation == "name"}
-        is_one_text = [name.type for name in names] == ["text"] and not node.values_of("list")
-        test = _Compiled(
-            compiler.expression(node, "boolean").run, float(wanted), names.pop().key if is_one_text else None
-        )
-        spelling = tuple((each.operation, repr(each.value), len(each.operands)) for each in node.walk())
-        return [[self._compiled.setdefault((spelling, wanted), test)]]
+        spelling = tuple((each.operation, repr(each.value), len(each.operands)) for each in node.walk()), wanted
+        if spelling not in self._tests:
+            cuts = _cuts(compiler, node, column) if column and column.type != "text" else frozenset()
+            self._tests[spelling] = _Test(compiler.expression(node, "boolean").run, float(wanted), column, cuts)
+        return [[self._tests[spelling]]]
 
 
-def _as_ranges(compiler: Compiler, node: Node, wanted: bool) -> list[_Range] | None:
-    """Ranges, of which any may hold, if the node is that simple."""
-    if node.operation == "name":
-        return [_Range(compiler.name(node).key, float(wanted), float(wanted))]
-    if node.operation not in COMPARISONS:
+def _cleared(masks: list[int], results: Any, wanted: float, bits: int) -> list[int]:
+    others = ~bits
+    return [mask if result == wanted else mask & others for mask, result in zip(masks, results.tolist(), strict=True)]
+
+
+def _only_column(compiler: Compiler, node: Node) -> Name | None:
+    """The one text that the node reads, or the one number if it is only compared with constants."""
+    names = {compiler.name(each) for each in node.walk() if each.operation == "name"}
+    if len(names) != 1 or node.values_of("list"):
         return None
-    (left, right), sign = node.operands, node.operation if wanted else _OPPOSITE[node.operation]
-    if left.operation != "name":
-        left, right, sign = right, left, _MIRRORED[sign]
-    if left.operation != "name" or (name := compiler.name(left)).type == "text":
-        return None
-    bound, other, factor = 0.0, None, 0.0
-    parts = {part.operation: part for part in right.operands} if right.operation == "*" else {}
-    if right.operation == "constant" and right.value is not None:
-        bound = compiler.constant(name.type, right)
-    elif right.operation == "name":
-        other, factor = compiler.name(right).key, 1.0
-    elif parts.keys() == {"name", "constant"} and type(parts["constant"].value) is float:
-        other, factor = compiler.name(parts["name"]).key, parts["constant"].value
-    else:
-        return None
-    below, above = (-inf, nextafter(bound, -inf)), (nextafter(bound, inf), inf)
-    spans = {"=": [(bound, bound)], "<>": [below, above], "<": [below], ">": [above], "<=": [(-inf, bound)]}
-    return [_Range(name.key, low, high, other, factor) for low, high in spans.get(sign, [(bound, inf)])]
+    name = names.pop()
+    return name if name.type == "text" or _only_compares(node) else None
 
 
-def _padded(groups: list[list[int]], filler: int | None) -> Ints:
-    """A column for each group. Without a filler, a short group repeats its first member."""
-    height = max(1, *map(len, groups))
-    return np.array([its + [its[0] if filler is None else filler] * (height - len(its)) for its in groups]).T.copy()
+def _only_compares(node: Node) -> bool:
+    if node.operation in ("and", "or", "not"):
+        return all(map(_only_compares, node.operands))
+    is_test = node.operation in (*COMPARISONS, "in", "is null") and node.values_of("name")
+    return node.operation == "name" or bool(is_test and all(each.operation in _LEAVES for each in node.operands))
 
 
-class _Ranges:
-    def __init__(self, ranges: Sequence[_Range], layout: Layout) -> None:
-        keys = list(dict.fromkeys(key for each in ranges for key in (each.column, each.other) if key))
-        inputs, history = ([key for key in keys if key in places] for places in (layout.numbers, layout.history))
-        self._loose = [key for key in keys if key not in (*inputs, *history)]
-        self._inputs = np.array([layout.numbers[key] for key in inputs], np.int64)
-        self._history = np.array([layout.history[key] for key in history], np.int64)
-        rows: dict[str | None, int] = {key: row for row, key in enumerate([None, *inputs, *history, *self._loose])}
-        self.count, self._height = len(ranges), len(rows)
-        self._columns, self._others = np.array([(rows[each.column], rows[each.other]) for each in ranges]).T.copy()
-        self._low, self._high, self._factors = np.array([[[x.low], [x.high], [x.factor]] for x in ranges]).transpose(
-            1, 0, 2
-        )
-        self._has_others = bool(self._others.any())
-
-    def test(self, facts: Facts, out: Flags) -> None:
-        """The first row of the matrix is zeros, for the ranges that have no other column."""
-        matrix: Floats = np.zeros((self._height, facts.size))
-        row = 1 + len(self._inputs)
-        if row > 1:
-            matrix[1:row] = facts.payments.numbers.take(self._inputs, axis=1).T
-        if len(self._history) and facts.history is not None:
-            matrix[row : (row := row + len(self._history))] = facts.history.take(self._history, axis=1).T
-        for at, key in enumerate(self._loose, start=row):
-            matrix[at] = facts[key]
-        values = matrix.take(self._columns, axis=0)
-        if self._has_others:
-            values -= self._factors * matrix.take(self._others, axis=0)
-        np.logical_and(values >= self._low, values <= self._high, out=out)
+def _cuts(compiler: Compiler, node: Node, column: Name) -> frozenset[float]:
+    constants = [each for each in node.walk() if each.operation == "constant" and each.value is not None]
+    return frozenset([0.0, 1.0] if column.type == "boolean" else [compiler.constant(column.type, x) for x in constants])

@@ -23,6 +23,7 @@ VARIABLES = {
 LARGEST_COST = 1e18
 _FEW = 256
 _ROUNDING = 1e-12
+_OFF = np.array([np.inf, 0.0]).reshape(2, 1, 1)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -112,25 +113,36 @@ class Tariff:
 
     def __init__(self, variables: Floats, amounts: Floats) -> None:
         """`variables` is one `Costs.as_column`, or one for each payment. A missing amount adds 0."""
-        missed, refused, missed_rate, refused_rate, *others = variables
-        sizes = np.fmax(np.abs(amounts), 0.0)
-        self.prices = Prices(missed + missed_rate * sizes, refused + refused_rate * sizes, *others)
-        cells = np.empty((2, len(ACTIONS), len(amounts)))
-        for row, action in enumerate(ACTIONS):
-            cells[0, row], cells[1, row] = action.costs(self.prices)
-        self._if_legitimate, self._more_if_fraud = cells[0], cells[1] - cells[0]
+        self._variables, self._amounts = variables, amounts
         self._few_thresholds: Floats | None = None
 
     @cached_property
-    def _lines(self) -> tuple[Floats, Floats]:
-        is_off = np.isnan(self._more_if_fraud)
-        return np.where(is_off, np.inf, self._if_legitimate), np.where(is_off, 0.0, self._more_if_fraud)
+    def prices(self) -> Prices:
+        missed, refused, missed_rate, refused_rate, *others = self._variables
+        sizes = np.fmax(np.abs(self._amounts), 0.0)
+        return Prices(missed + missed_rate * sizes, refused + refused_rate * sizes, *others)
+
+    @cached_property
+    def _lines(self) -> Floats:
+        """Each action's cost for a legitimate payment, and how much more for a fraud. One that is off is infinite."""
+        lines = np.empty((2, len(ACTIONS), len(self._amounts)))
+        for row, action in enumerate(ACTIONS):
+            lines[0, row], lines[1, row] = action.costs(self.prices)
+        lines[1] -= lines[0]
+        np.copyto(lines, _OFF, where=np.isnan(lines))
+        return lines
+
+    def take(self, columns: Ints) -> "Tariff":
+        """Nothing is worked out again, so it is quick to give each payment its segment's tariff."""
+        taken = Tariff(self._variables.take(columns, axis=1), self._amounts.take(columns))
+        taken._lines, taken._thresholds = self._lines.take(columns, axis=2), self._thresholds.take(columns, axis=1)
+        return taken
 
     def cheapest(self, probabilities: Floats) -> Ints:
         """The cost rule, which approves where there is no probability. Only `Policy` calls it."""
-        if_legitimate, more_if_fraud = self._lines
+        lines = self._lines
         # Of equal costs, the first is the mildest.
-        cheapest: Ints = BY_STRICTNESS[(if_legitimate + more_if_fraud * probabilities).argmin(axis=0)]
+        cheapest: Ints = BY_STRICTNESS[(lines[0] + lines[1] * probabilities).argmin(axis=0)]
         return cheapest
 
     def incurred(self, actions: Ints, frauds: Floats) -> Floats:
@@ -138,31 +150,30 @@ class Tariff:
 
         A rule can choose an action that has no price. That counts as free, and as stopping any fraud.
         """
-        places = strictness(actions), np.arange(len(actions)) % self._if_legitimate.shape[1]
-        return np.asarray(
-            np.nan_to_num(self._if_legitimate[places]) + np.nan_to_num(self._more_if_fraud[places]) * frauds
-        )
+        if_legitimate, more_if_fraud = self._lines[:, strictness(actions), np.arange(len(actions)) % len(self._amounts)]
+        return np.asarray(np.nan_to_num(if_legitimate, posinf=0.0) + more_if_fraud * frauds)
 
     def thresholds(self, size: int) -> tuple[Floats, Floats, Floats]:
         """The probabilities above which each payment is declined, reviewed and challenged. NaN is never."""
-        if self._if_legitimate.shape[1] != 1:
-            return self._thresholds()
-        if size > _FEW:
-            return tuple(np.repeat(self._thresholds(), size, axis=1))
-        if self._few_thresholds is None:
-            self._few_thresholds = np.repeat(self._thresholds(), _FEW, axis=1)
-            self._few_thresholds.flags.writeable = False
-        few = self._few_thresholds
-        return few[0, :size], few[1, :size], few[2, :size]
+        found = self._thresholds
+        if len(self._amounts) != size and size > _FEW:
+            found = np.repeat(found, size, axis=1)
+        elif len(self._amounts) != size:
+            if self._few_thresholds is None:
+                self._few_thresholds = np.repeat(found, _FEW, axis=1)
+                self._few_thresholds.flags.writeable = False
+            found = self._few_thresholds[:, :size]
+        return found[0], found[1], found[2]
 
-    def _thresholds(self) -> tuple[Floats, Floats, Floats]:
+    @cached_property
+    def _thresholds(self) -> Floats:
         """Each action's cost is a line in the probability, and its band is where that line is the lowest."""
         missed, refused, review, fee, stop_rate, abandon_rate = self.prices
         plain = refused / (refused + missed)
         review_from, review_to = review / missed, 1 - review / refused
         decline_from, challenge_band = np.fmax(plain, review_to), plain * np.nan
         if not np.isnan(fee).all():
-            base, slope = self._if_legitimate[1], self._more_if_fraud[1]
+            base, slope = np.where(np.isnan(fee), np.nan, self._lines[:, 1])
             with np.errstate(all="ignore"):
                 start = base / (stop_rate * missed + abandon_rate * refused)
                 end = (refused - base) / ((1 - stop_rate) * missed + (1 - abandon_rate) * refused)
@@ -176,4 +187,4 @@ class Tariff:
             review_from, review_to = np.fmax(review_from, before), np.fmin(review_to, after)
             start = np.fmax(start, after)
             challenge_band = np.where(start + _ROUNDING < np.fmin(end, before), start, np.nan)
-        return decline_from, np.where(review_from < review_to, review_from, np.nan), challenge_band
+        return np.array([decline_from, np.where(review_from < review_to, review_from, np.nan), challenge_band])

@@ -1,13 +1,13 @@
 """What a policy's expressions can know about payments: its names, and the columns behind them."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable
 from datetime import UTC
 from typing import Any
 
 import numpy as np
 
-from fraudgate.arrays import Flags, Floats, Matrix
-from fraudgate.decisions.lists import Keys, Lists
+from fraudgate.arrays import Floats, Matrix
+from fraudgate.decisions.lists import Lists
 from fraudgate.features.encoder import hours_and_weekdays
 from fraudgate.features.history.recipe import Recipe
 from fraudgate.inputs.derivation import names_of
@@ -74,7 +74,7 @@ class Facts(dict[str, Any]):
     ) -> None:
         self.layout, self.payments, self.history, self.size = layout, payments, history, len(probabilities)
         self[_MADE + PROBABILITY], self[_MADE + ANOMALY], self[TIME_KEY] = probabilities, anomalies, payments.times
-        self._keys: dict[str, Keys] = {}
+        self._keys: dict[str, list[int]] = {}
 
     def __missing__(self, key: str) -> Any:
         layout, payments = self.layout, self.payments
@@ -89,22 +89,22 @@ class Facts(dict[str, Any]):
         self[key] = column
         return column
 
-    def texts(self, key: str) -> Texts:
-        """A part of a large file shares the whole file's values, which are then not all looked at."""
-        found = self.payments.texts.get(key) or self.payments.others[key]
-        assert isinstance(found, Texts)
-        return found.compact()
+    def listed(self, key: str) -> list[float]:
+        """A column of numbers, without the array that a compiled expression needs."""
+        layout = self.layout
+        if key in layout.history and self.history is not None:
+            return self.history[:, layout.history[key]].tolist()  # type: ignore[no-any-return]
+        return self[key].tolist()  # type: ignore[no-any-return]
 
     def has_text(self, key: str) -> bool:
         return key in self.payments.texts or isinstance(self.payments.others.get(key), Texts)
 
-    def in_list(self, lists: Lists, name: str, key: str, entered_as: Sequence[str]) -> Flags:
-        """Whether each value of a column is among a list's entries for any of those fields."""
-        codes, values = self.texts(key)
-        is_hashed = key in self.layout.hashed
+    def in_list(self, lists: Lists, name: str, key: str, entered_as: str) -> list[bool]:
+        """Whether each value of a column is among a list's entries for a field."""
+        is_hashed, unhashed = key in self.layout.hashed, self.payments.unhashed
         if key not in self._keys:
-            self._keys[key] = lists.keys_for(values, are_hashed=is_hashed)
-        plain: Mapping[str, Texts] = self.payments.unhashed
-        addresses = values if not is_hashed else plain[key].compact().values if key in plain else None
-        first, *others = [lists.find(name, field, self._keys[key], addresses) for field in entered_as]
-        return (np.logical_or.reduce([first, *others]) if others else first)[codes]
+            self._keys[key] = lists.keys_for(self[key], are_hashed=is_hashed)
+        plain = None
+        if lists.has_ranges(name):
+            plain = self[key] if not is_hashed else unhashed[key].cells() if key in unhashed else None
+        return lists.find(name, entered_as, self._keys[key], plain)

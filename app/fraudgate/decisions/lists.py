@@ -4,13 +4,15 @@ import ipaddress
 import re
 import socket
 import time
+from bisect import bisect_left
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from operator import or_
 from typing import Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from fraudgate.arrays import Flags, Floats
+from fraudgate.arrays import Floats
 from fraudgate.inputs.values import HASH
 
 BLOCK, ALLOW = "block", "allow"
@@ -32,10 +34,9 @@ def checked_name(name: str) -> str:
     return name
 
 
-def keys_of(hashes: Iterable[str | None]) -> Keys:
+def keys_of(hashes: Iterable[str | None]) -> list[int]:
     """A missing value gets the key 0, which no list has."""
-    digits = "".join([each[_KEY_DIGITS] if each else "0" * 16 for each in hashes])
-    return np.frombuffer(bytes.fromhex(digits), ">u8").astype(np.uint64)
+    return [int(each[_KEY_DIGITS], 16) if each else 0 for each in hashes]
 
 
 class ListChange(NamedTuple):
@@ -48,14 +49,23 @@ class ListChange(NamedTuple):
     ranges: Sequence[str]
 
 
-class Entries(NamedTuple):
+Ranges = Mapping[tuple[int, int], Mapping[int, float]]
+"""By the address's length in bytes and the bits that do not count: each network's leading bits, and its expiry."""
+
+
+class Entries:
     """One list's, for one field. They are never changed, so that a lookup needs no lock."""
 
-    keys: Keys = np.empty(0, np.uint64)
-    """Sorted."""
-    expiries: Floats = np.empty(0)
-    ranges: Mapping[tuple[int, int], Mapping[int, float]] = {}
-    """By the address's length in bytes and the bits that do not count: each network's leading bits, and its expiry."""
+    def __init__(self, keys: Keys | None = None, expiries: Floats | None = None, ranges: Ranges | None = None) -> None:
+        """The keys are sorted."""
+        self.keys = np.empty(0, np.uint64) if keys is None else keys
+        self.expiries = np.empty(0) if expiries is None else expiries
+        self.ranges = ranges or {}
+        # Hashes are evenly spread, so a key's first bits say where it is to within a few places.
+        bits = max(len(self.keys).bit_length() - 2, 1)
+        counts = np.bincount((self.keys >> np.uint64(64 - bits)).astype(np.int64), minlength=1 << bits)
+        self._shift, self._starts = 64 - bits, np.r_[0, counts.cumsum()].astype(np.uint32).data
+        self._sorted = self.keys.data
 
     def after(self, changes: Sequence[ListChange]) -> "Entries":
         """The latest change of a key wins. One that was removed counts as having expired."""
@@ -78,12 +88,13 @@ class Entries(NamedTuple):
         kept = (until > time.time()) & np.r_[every[1:] != every[:-1], True][: len(every)]
         return Entries(every[kept], until[kept], ranges)
 
-    def has_keys(self, keys: Keys, now: float) -> Flags:
-        if not len(self.keys):
-            return np.zeros(len(keys), np.bool_)
-        places = self.keys.searchsorted(keys)
-        found: Flags = self.keys.take(places, mode="clip") == keys
-        return found & (self.expiries.take(places, mode="clip") > now) if np.count_nonzero(found) else found
+    def has_keys(self, keys: Iterable[int], now: float) -> list[bool]:
+        known, starts, shift, found = self._sorted, self._starts, self._shift, []
+        for key in keys:
+            end = starts[(key >> shift) + 1]
+            at = bisect_left(known, key, starts[key >> shift], end)
+            found.append(at < end and known[at] == key and bool(self.expiries[at] > now))
+        return found
 
     def has_address(self, text: str | None, now: float) -> bool:
         try:
@@ -127,17 +138,22 @@ class Lists:
                 del fields[field]
         self.entries = entries
 
-    def keys_for(self, values: Sequence[str | None], *, are_hashed: bool) -> Keys:
+    def has_ranges(self, name: str) -> bool:
+        return any(entries.ranges for entries in self.entries.get(name, {}).values())
+
+    def keys_for(self, values: Sequence[str | None], *, are_hashed: bool) -> list[int]:
         """Letter case counts only in entities."""
         return keys_of(values if are_hashed else [value and self._hash(value.casefold()) for value in values])
 
-    def find(self, name: str, field: str, keys: Keys, plain: Sequence[str | None] | None) -> Flags:
+    def find(self, name: str, field: str, keys: Sequence[int], plain: Sequence[str | None] | None) -> list[bool]:
         """`plain` are the same values unhashed, if they are still known."""
         entries, now = self.entries.get(name, {}).get(field) or Entries(), time.time()
         found = entries.has_keys(keys, now)
-        if entries.ranges and plain is not None:
-            return found | np.array([entries.has_address(text, now) for text in plain], np.bool_)
-        return found | self._addresses(name, field, entries).has_keys(keys, now) if entries.ranges else found
+        if not entries.ranges:
+            return found
+        if plain is None:
+            return list(map(or_, found, self._addresses(name, field, entries).has_keys(keys, now)))
+        return [listed or entries.has_address(text, now) for listed, text in zip(found, plain, strict=True)]
 
     def _addresses(self, name: str, field: str, entries: Entries) -> Entries:
         """The hashes of the addresses in a list's ranges, from the smallest range up."""
@@ -148,7 +164,8 @@ class Lists:
                 if (room := room - network.num_addresses) < 0:
                     self.unsearched.add(name)
                     break
-                changes.append(ListChange(name, field, "add", expiry, keys_of(map(self._hash, map(str, network))), ()))
+                keys = np.array(keys_of(map(self._hash, map(str, network))), np.uint64)
+                changes.append(ListChange(name, field, "add", expiry, keys, ()))
             changes.sort(key=lambda change: change.expires_at)
             known = self._enumerated[name, field] = entries.ranges, Entries().after(changes)
         return known[1]

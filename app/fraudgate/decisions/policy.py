@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from fraudgate.arrays import Floats, Ints, Matrix
-from fraudgate.decisions.actions import BY_STRICTNESS, strictness
 from fraudgate.decisions.costs import Costs, Tariff
 from fraudgate.decisions.ruling import Ruling, Step
 from fraudgate.errors import PolicyError, SettingsError
@@ -24,8 +23,8 @@ class Decisions(NamedTuple):
     """What the cost rule alone would have done."""
     tariff: Tariff
     ruling: Ruling | None
-    ruled: Ints
-    """The payments that a step decided, as places among the ruling's own."""
+    deciders: dict[int, Step]
+    """By row, the step that decided each payment that the cost rule did not."""
 
     @property
     def thresholds(self) -> tuple[Floats, Floats, Floats]:
@@ -33,9 +32,6 @@ class Decisions(NamedTuple):
 
     def incurred(self, frauds: Floats) -> Floats:
         return self.tariff.incurred(self.actions, frauds)
-
-
-_NONE_RULED = np.empty(0, np.int64)
 
 
 @dataclass(frozen=True)
@@ -63,7 +59,7 @@ class Policy:
     def _cost_columns(self) -> Floats:
         return np.hstack([costs.as_column for costs in self._all_costs])
 
-    @property
+    @cached_property
     def depends_on_amount(self) -> bool:
         return any(costs.depend_on_amount for costs in self._all_costs)
 
@@ -86,38 +82,30 @@ class Policy:
     def settle(self, ruling: Ruling | None, probabilities: Floats, amounts: Floats) -> Decisions:
         tariff = self.tariff(ruling, amounts)
         actions = by_costs = tariff.cheapest(probabilities)
-        ruled = _NONE_RULED
-        if ruling and len(ruling.rows):
-            ruled = (ruling.is_final | (ruling.levels >= strictness(by_costs[ruling.rows]))).nonzero()[0]
-            actions = by_costs.copy()
-            actions[ruling.rows[ruled]] = BY_STRICTNESS[ruling.levels[ruled]]
-        return Decisions(actions, by_costs, tariff, ruling, ruled)
+        deciders = {}
+        if ruling and ruling.rows:
+            chosen = by_costs.tolist()
+            for row in ruling.rows:
+                if (verdict := ruling.verdicts[row]).overrules(chosen[row]) and verdict.step:
+                    deciders[row], chosen[row] = verdict.step, verdict.step.action
+            actions = np.array(chosen)
+        return Decisions(actions, by_costs, tariff, ruling, deciders)
 
     def tariff(self, ruling: Ruling | None, amounts: Floats) -> Tariff:
         if ruling is None or ruling.segments is None:
             return self.costs.tariff(amounts)
         if len(amounts) == 1:
-            return self._all_costs[int(ruling.segments[0])].tariff(amounts)
-        return Tariff(self._cost_columns.take(ruling.segments, axis=1), amounts)
+            return self._all_costs[ruling.verdicts[0].segment].tariff(amounts)
+        if self.depends_on_amount:
+            return Tariff(self._cost_columns.take(ruling.segments, axis=1), amounts)
+        return self._flat_tariffs.take(ruling.segments)
 
-    def deciders(self, decisions: Decisions) -> dict[int, Step]:
-        """By row, the step that decided each payment that the cost rule did not."""
-        if not (self.rulebook and (ruling := decisions.ruling) and len(decisions.ruled)):
-            return {}
-        steps, rows = self.rulebook.steps.all, ruling.rows[decisions.ruled].tolist()
-        return {row: steps[at] for row, at in zip(rows, ruling.chosen[decisions.ruled].tolist(), strict=True)}
-
-    def matched(self, decisions: Decisions) -> dict[int, list[str]]:
-        """By row, the names of all the steps that matched, those in shadow mode included."""
-        found: dict[int, list[str]] = {}
-        if self.rulebook and (ruling := decisions.ruling) and len(ruling.rows):
-            steps, (which, places) = self.rulebook.steps.all, ruling.matches.nonzero()
-            for at, row in zip(which.tolist(), ruling.rows[places].tolist(), strict=True):
-                found.setdefault(row, []).append(steps[at].name)
-        return found
+    @cached_property
+    def _flat_tariffs(self) -> Tariff:
+        return Tariff(self._cost_columns, np.zeros(len(self._all_costs)))
 
     def segment_names(self, decisions: Decisions) -> list[str | None]:
         if decisions.ruling is None or decisions.ruling.segments is None:
             return [None] * len(decisions.actions)
         names = [None, *self.segments]
-        return [names[at] for at in decisions.ruling.segments.tolist()]
+        return [names[verdict.segment] for verdict in decisions.ruling.verdicts]

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Sequence
 from functools import partial
+from operator import or_
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,7 @@ from fraudgate.decisions.conditions import Conditions
 from fraudgate.decisions.facts import ANOMALY, Facts, Layout, scope_of
 from fraudgate.decisions.lists import ALLOW, BLOCK, Lists
 from fraudgate.decisions.policy_file import FIELD_KINDS, PolicyFile, Rule
-from fraudgate.decisions.ruling import Ruling, Step, Steps
+from fraudgate.decisions.ruling import Ruling, Step, Verdict
 from fraudgate.errors import PolicyError
 from fraudgate.inputs import values
 from fraudgate.inputs.expressions.compiling import Compiler, Name, Run
@@ -22,6 +23,8 @@ from fraudgate.inputs.expressions.parsing import parse
 from fraudgate.inputs.expressions.tree import ExpressionError, Node
 from fraudgate.inputs.payments import Hiders, Payments
 from fraudgate.inputs.schema import Field, Schema
+
+_MOST_VERDICTS_REMEMBERED = 20_000
 
 
 def extended(schema: Schema, file: PolicyFile) -> Schema:
@@ -91,8 +94,8 @@ class Rulebook:
         self._guards = guards
         conditions += [self._checked(f'guard "{guard.name}"', guard.when) for guard in guards]
         conditions += [self._checked(f'segment "{each.name}"', each.when) for each in file.segments]
-        self._conditions = Conditions(conditions, self._layout) if conditions else None
-        self._steps, self._steps_until = self._steps_at(now)
+        self._conditions = Conditions(conditions)
+        self._verdicts = self._verdicts_at(now)
 
     @property
     def uses_anomalies(self) -> bool:
@@ -127,8 +130,8 @@ class Rulebook:
             )
         return partial(_in_list, self.lists, list_name, name.key)
 
-    def _steps_at(self, now: float) -> tuple[Steps, float]:
-        """The steps, and when the next of them expires. A rule that has expired is as if it had never been written."""
+    def _verdicts_at(self, now: float) -> "_Verdicts":
+        """A rule that has expired is as if it had never been written."""
         present = [rule for rule in self._rules if not rule.has_expired(now)]
         replaced = {rule.name for rule in self.file.rules if not rule.has_expired(now)}
         steps = [Step(BLOCK, "list", CODES["decline"], "live", "a value of this payment is on the block list")]
@@ -140,13 +143,17 @@ class Rulebook:
             steps.append(
                 Step(guard.name, "guard", CODES["decline"], "off" if guard.name in replaced else "live", guard.reason)
             )
-        return Steps(steps), min((rule.expires.timestamp() for rule in present if rule.expires), default=np.inf)
+        until = min((rule.expires.timestamp() for rule in present if rule.expires), default=np.inf)
+        return _Verdicts(steps, len(self._rules), self._conditions, until)
+
+    def _current(self) -> "_Verdicts":
+        if time.time() >= self._verdicts.until:
+            self._verdicts = self._verdicts_at(time.time())
+        return self._verdicts
 
     @property
-    def steps(self) -> Steps:
-        if time.time() >= self._steps_until:
-            self._steps, self._steps_until = self._steps_at(time.time())
-        return self._steps
+    def steps(self) -> list[Step]:
+        return self._current().steps
 
     @property
     def listed_fields(self) -> set[str]:
@@ -157,32 +164,39 @@ class Rulebook:
         self, payments: Payments, history: Matrix | None, probabilities: Floats, anomalies: Floats | None
     ) -> Ruling | None:
         """None if nothing matches."""
-        facts, steps, rules = (
-            Facts(self._layout, payments, history, probabilities, anomalies),
-            self.steps,
-            len(self._rules),
-        )
-        held = self._conditions.matches(facts) if self._conditions else None
-        listed = []
-        for row, name in ((0, BLOCK), (rules + 1, ALLOW)) if self.lists else ():
-            assert self.lists
-            fields = [field for field in self.lists.entries.get(name, ()) if facts.has_text(field)]
-            found = [facts.in_list(self.lists, name, field, [field]) for field in fields]
-            listed += [(row, each) for each in found if np.count_nonzero(each)]
-        if not listed and (held is None or not np.count_nonzero(held)):
-            return None
-        matches, segments = np.zeros((len(steps.all), facts.size), np.bool_), None
-        if held is not None:
-            matches[1 : rules + 1], matches[rules + 2 :] = held[:rules], held[rules : rules + len(self._guards)]
-            if np.count_nonzero(within := held[rules + len(self._guards) :]):
-                segments = (within.argmax(axis=0) + 1) * np.logical_or.reduce(within)
-        for row, found_rows in listed:
-            matches[row] |= found_rows
-        return steps.ruling(matches, segments)
+        facts = Facts(self._layout, payments, history, probabilities, anomalies)
+        masks = self._conditions.masks(facts)
+        if (lists := self.lists) and lists.entries:
+            for name, bit in ((BLOCK, 1 << self._conditions.width), (ALLOW, 2 << self._conditions.width)):
+                for field in lists.entries.get(name, ()):
+                    if facts.has_text(field) and any(found := facts.in_list(lists, name, field, field)):
+                        masks = [mask | bit * is_listed for mask, is_listed in zip(masks, found, strict=True)]
+        return Ruling(list(map(self._current().__getitem__, masks))) if any(masks) else None
+
+
+class _Verdicts(dict[int, Verdict]):
+    """By the mask of the conditions' alternatives, above which are two bits for the block list and the allow list."""
+
+    def __init__(self, steps: list[Step], rules: int, conditions: Conditions, until: float) -> None:
+        self.steps, self._rules, self._conditions = steps, rules, conditions
+        self.until = until
+        """When the next rule expires."""
+
+    def __missing__(self, mask: int) -> Verdict:
+        listed, held = divmod(mask, 1 << self._conditions.width)
+        # The conditions are those of the rules, then of the guards, and then of the segments.
+        places = {at + 1 + (at >= self._rules) for at in self._conditions.holding(held)}
+        places |= {at for at, bit in ((0, 1), (self._rules + 1, 2)) if listed & bit}
+        segment = min((at - len(self.steps) + 1 for at in places if at >= len(self.steps)), default=0)
+        if len(self) > _MOST_VERDICTS_REMEMBERED:
+            self.clear()
+        self[mask] = verdict = Verdict([self.steps[at] for at in sorted(places) if at < len(self.steps)], segment)
+        return verdict
 
 
 def _in_list(lists: Lists, list_name: str, key: str, facts: Any, size: int) -> Floats:
     """A list's entries count whichever field they were added under."""
-    fields = list(lists.entries.get(list_name, ()))
-    found = facts.in_list(lists, list_name, key, fields) if fields else np.zeros(size)
-    return np.where(facts.texts(key).missing(), np.nan, found)
+    found = [False] * size
+    for field in lists.entries.get(list_name, ()):
+        found = list(map(or_, found, facts.in_list(lists, list_name, key, field)))
+    return np.array([np.nan if word is None else each for word, each in zip(facts[key], found, strict=True)], float)

@@ -1,18 +1,21 @@
 """Which of the lists, rules and guards that a payment matches decides it. That does not depend on the costs."""
 
 from collections.abc import Sequence
-from typing import Any, Literal, NamedTuple
+from functools import cached_property
+from typing import Literal, NamedTuple
 
 import numpy as np
 
-from fraudgate.arrays import Flags, Ints
-from fraudgate.decisions.actions import APPROVE, DECLINE, strictness
+from fraudgate.arrays import Ints
+from fraudgate.decisions.actions import APPROVE, DECLINE, NAMES
 from fraudgate.inputs.payments import Rows
 
-NO_STEP = -1
+_LEVELS = {code: level for level, code in enumerate(NAMES)}
 
 
 class Step(NamedTuple):
+    """The block list, a rule, the allow list or a guard. They are asked in that order."""
+
     name: str
     kind: Literal["list", "rule", "guard"]
     action: int
@@ -20,75 +23,71 @@ class Step(NamedTuple):
     reason: str
 
 
-class Ruling(NamedTuple):
-    """For a batch of payments. Those that match no step are left out, as they are nearly all."""
+class Verdict:
+    """What the steps make of one payment. Payments that match the same steps and segment share one."""
 
-    segments: Ints | None
-    """For every payment, counted from 1. It is 0 outside all segments, and None if all are."""
-    rows: Ints
-    """The payments that match some step, in order. The rest of the fields are about these."""
-    matches: Flags
-    """A row for each step."""
-    chosen: Ints
-    """The first of the strictest live steps that each payment reaches, or NO_STEP."""
-    levels: Ints
-    """That step's strictness, or -1."""
-    is_final: Flags
-    """Whether it reaches a step that approves or declines, so that the cost rule is not asked."""
+    __slots__ = ("is_final", "level", "matched", "names", "segment", "step")
 
-    @classmethod
-    def empty(cls, steps: int, segments: Ints | None = None) -> "Ruling":
-        none = np.empty(0, np.int64)
-        return cls(segments, none, np.empty((steps, 0), np.bool_), none, none, np.empty(0, np.bool_))
+    def __init__(self, matched: Sequence[Step] = (), segment: int = 0) -> None:
+        """The first match decides, but one that challenges or reviews gives way to a stricter one further down."""
+        self.matched = [step for step in matched if step.mode != "off"]
+        self.names = ",".join(step.name for step in self.matched) or None
+        self.segment = segment
+        """Counted from 1, and 0 outside all segments."""
+        self.step: Step | None = None
+        self.level = -1
+        """The strictness of `step`, which decides unless the cost rule is asked and is stricter."""
+        self.is_final = False
+        for step in self.matched:
+            if step.mode == "live" and not self.is_final:
+                if _LEVELS[step.action] > self.level:
+                    self.step, self.level = step, _LEVELS[step.action]
+                self.is_final = step.action in (APPROVE, DECLINE)
+
+    def overrules(self, action: int) -> bool:
+        """Whether its step decides, where the cost rule would take that action."""
+        return self.is_final or self.level >= _LEVELS[action]
+
+    def with_mode(self, name: str, mode: Literal["live", "off"]) -> "Verdict":
+        return Verdict([step._replace(mode=mode) if step.name == name else step for step in self.matched], self.segment)
+
+
+NO_MATCH = Verdict()
+
+
+class Ruling:
+    """The verdicts of a batch of payments."""
+
+    def __init__(self, verdicts: list[Verdict]) -> None:
+        self.verdicts = verdicts
+        segments = [verdict.segment for verdict in verdicts]
+        self.segments: Ints | None = np.array(segments) if any(segments) else None
+        self.rows = [row for row, verdict in enumerate(verdicts) if verdict.step]
+        """The payments that have a step."""
 
     @classmethod
     def joined(cls, parts: Sequence[tuple["Ruling | None", int]]) -> "Ruling | None":
         """From the rulings of batches, each with its number of payments."""
-        starts = np.cumsum([0, *(size for _, size in parts)])
-        found = [(ruling, start) for (ruling, _), start in zip(parts, starts, strict=False) if ruling]
-        if not found:
+        if not any(ruling for ruling, _ in parts):
             return None
-        segments = np.zeros(starts[-1], np.int64)
-        for ruling, start in found:
-            if ruling.segments is not None:
-                segments[start : start + len(ruling.segments)] = ruling.segments
-        rows = np.concatenate([ruling.rows + start for ruling, start in found])
-        others = [
-            np.concatenate(columns, axis=-1) for columns in zip(*[ruling[2:] for ruling, _ in found], strict=True)
-        ]
-        return cls(segments if segments.any() else None, rows, *others)
+        return cls([each for ruling, size in parts for each in (ruling.verdicts if ruling else [NO_MATCH] * size)])
 
     def take(self, rows: Rows, size: int) -> "Ruling":
-        """`size` is the number of payments that there were."""
-        places = np.full(size, -1)
-        places[self.rows] = np.arange(len(self.rows))
-        kept = (places := places[rows]) >= 0
-        others: list[Any] = [column[..., places[kept]] for column in self[2:]]
-        return Ruling(None if self.segments is None else self.segments[rows], kept.nonzero()[0], *others)
+        return Ruling(self.verdicts[rows] if isinstance(rows, slice) else [self.verdicts[at] for at in rows.tolist()])
 
+    @cached_property
+    def _alike(self) -> dict[Verdict, list[int]]:
+        found: dict[Verdict, list[int]] = {}
+        for row, verdict in enumerate(self.verdicts):
+            if verdict.matched:
+                found.setdefault(verdict, []).append(row)
+        return found
 
-class Steps:
-    """The block list, the rules in their order, the allow list and the guards."""
+    def matching(self, name: str) -> Ints:
+        """The payments that a step matched, in no particular order."""
+        groups = [rows for verdict, rows in self._alike.items() if any(step.name == name for step in verdict.matched)]
+        return np.concatenate([np.empty(0, np.int64), *groups])
 
-    def __init__(self, steps: Sequence[Step]) -> None:
-        self.all = steps
-        actions, modes = np.array([[step.action] for step in steps]), np.array([[step.mode] for step in steps])
-        self._is_on, self._is_live = modes != "off", modes == "live"
-        self._ends, self._levels = np.isin(actions, [APPROVE, DECLINE]), strictness(actions)
-
-    def with_mode(self, at: int, mode: Literal["live", "off"]) -> "Steps":
-        return Steps([step._replace(mode=mode) if each == at else step for each, step in enumerate(self.all)])
-
-    def ruling(self, matches: Flags, segments: Ints | None) -> Ruling:
-        """The first match decides, but one that challenges or reviews gives way to a stricter one further down."""
-        matches = matches & self._is_on
-        rows = np.logical_or.reduce(matches).nonzero()[0]
-        if not len(rows):
-            return Ruling.empty(len(self.all), segments)
-        matches = matches.take(rows, axis=1)
-        live = matches & self._is_live
-        ended = np.logical_or.accumulate(live & self._ends)
-        live[1:] &= ~ended[:-1]
-        levels = np.where(live, self._levels, -1)
-        level = levels.max(axis=0)
-        return Ruling(segments, rows, matches, np.where(level < 0, NO_STEP, levels.argmax(axis=0)), level, ended[-1])
+    def with_mode(self, name: str, mode: Literal["live", "off"]) -> "Ruling":
+        changed = {verdict: verdict.with_mode(name, mode) for verdict in set(self.verdicts)}
+        return Ruling([changed[verdict] for verdict in self.verdicts])

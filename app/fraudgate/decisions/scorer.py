@@ -164,7 +164,7 @@ class Scorer:
         decisions = self.policy.decide(payments, probabilities, history, anomalies)
         decided = perf_counter()
         seconds = {"features": encoded - started, "model": decided - encoded}
-        reasons, deciders = {}, self.policy.deciders(decisions)
+        reasons, deciders = {}, decisions.deciders
         # The model's reasons are given only where it, too, is against the payment.
         flagged = (decisions.by_costs != APPROVE).nonzero()[0]
         if len(flagged := flagged[decisions.actions[flagged] != APPROVE] if deciders else flagged):

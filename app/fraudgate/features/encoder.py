@@ -96,7 +96,7 @@ class Encoder:
         for name, table in self._categories.items():
             codes, values = payments.texts[name].compact()
             encoded = [table.known.get(value or MISSING_CATEGORY, table.unseen) for value in values]
-            out[:, at : at + 2] = np.array(encoded).reshape(-1, 2)[codes]
+            out[:, at : at + 2] = np.array(encoded).reshape(-1, 2).take(codes, axis=0)
             at += 2
         if payments.times is not None:
             out[:, at], out[:, at + 1] = hours_and_weekdays(payments.times, self._schema.zone)

@@ -138,7 +138,7 @@ def create_api(service: Service, roles: Roles) -> FastAPI:
 
 def _description(scorer: Scorer) -> ModelDescription:
     manifest, rulebook = scorer.bundle.manifest, scorer.policy.rulebook
-    reasons = [reason_of(step) for step in (rulebook.steps.all if rulebook else ()) if step.action != APPROVE]
+    reasons = [reason_of(step) for step in (rulebook.steps if rulebook else ()) if step.action != APPROVE]
     return ModelDescription(
         model=scorer.model.name,
         model_version=scorer.bundle.version,

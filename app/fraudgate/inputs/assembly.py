@@ -9,6 +9,7 @@ import numpy as np
 from fraudgate.arrays import Floats
 from fraudgate.inputs.payments import Payments, Texts
 from fraudgate.inputs.schema import NUMERIC_KINDS, TIME_KEY, Schema
+from fraudgate.inputs.values import LARGEST_NUMBER
 
 
 class Assembler:
@@ -61,6 +62,7 @@ class Assembler:
             if self._derivation:
                 self._derive(columns, times, len(numbers))
             numbers = np.array([columns[name] for name in self._inputs]).reshape(len(self._inputs), len(numbers)).T
+            numbers[np.abs(numbers) > LARGEST_NUMBER] = np.nan  # No model could take it.
         others = {name: _as_texts(columns[name], each=name in self._time) for name in self._others if name in columns}
         if (currency := self._currency) or converted is not None:
             at, name = self._schema.amount_index, str(self._schema.amount)

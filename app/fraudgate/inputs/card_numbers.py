@@ -4,6 +4,8 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
+FEWEST_DIGITS = 13
+
 # A quick first test: with digits turned to zeros and punctuation dropped, a card number is 13 or more zeros.
 _TO_ZEROS = (
     bytes.maketrans(b"123456789", b"000000000"),

@@ -57,6 +57,8 @@ class Currency(Document):
 
     def read(self, value: object) -> str | None:
         """A currency's letters in any case, or its ISO 4217 number."""
+        if type(value) is str and (code := value.upper()) in self._worths:
+            return code
         code = (values.key(value) or "").upper()
         if code.isdigit() and code not in self._worths:
             code = getattr(_iso_4217().get(code.zfill(3)), "code", code)
@@ -67,12 +69,22 @@ class Currency(Document):
             )
         return code or None
 
+    @cached_property
+    def _factors(self) -> dict[str | None, tuple[float, float]]:
+        home = self.code.upper()
+        return {
+            code: (self._minor_units_in(code or home), self._worths[code or home]) for code in (None, *self._worths)
+        }
+
     def converted(self, amounts: Floats, codes: Any, currencies: Any) -> Floats:
         """Amount `i` is in `currencies[codes[i]]`. It is divided first, so that 1855 cents is exactly 18.55."""
-        home = self.code.upper()
-        table = np.array([(self._minor_units_in(each or home), self._worths[each or home]) for each in currencies])
-        units, worths = table.reshape(-1, 2)[codes].T
-        return np.maximum(np.minimum(amounts / units * worths, values.LARGEST_NUMBER), -values.LARGEST_NUMBER)  # type: ignore[no-any-return]
+        table = np.array(list(map(self._factors.__getitem__, currencies))).reshape(-1, 2).take(codes, axis=0)
+        converted: Floats = amounts / table[:, 0] * table[:, 1]
+        return converted.clip(-values.LARGEST_NUMBER, values.LARGEST_NUMBER) if self._can_grow else converted
+
+    @cached_property
+    def _can_grow(self) -> bool:
+        return any(worth > units for units, worth in self._factors.values())
 
     def as_sent(self, amount: float) -> float:
         """What a request in `code` would carry."""

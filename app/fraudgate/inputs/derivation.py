@@ -2,11 +2,11 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import UTC
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
-from fraudgate.arrays import Floats
 from fraudgate.inputs import values
 from fraudgate.inputs.expressions.compiling import Compiled, Compiler, Name, Scope
 from fraudgate.inputs.expressions.operations import Words
@@ -44,20 +44,14 @@ class Derivation:
     def __init__(self, schema: Schema, steps: Sequence[str], given: Iterable[Field]) -> None:
         """`steps` and `given` are those of a `Schema.plan`."""
         names, fields = names_of(given, schema), {field.name: field for field in schema.fields}
-        self._steps: list[tuple[str, Callable[..., Any], Callable[[Any], Any]]] = []
+        self._steps: list[tuple[str, Callable[..., Any], Callable[[Any], Any] | None]] = []
         self.types: dict[str, Type | None] = {}
         for step in steps:
             field = fields.get(step)
             compiled = compile_field(step, schema, names, TYPES.get(field.kind, "text") if field else None)
             self.types[step] = kind = compiled.type or "number"
             names[step] = name_of(field, schema) if field else Name(step, kind, any_case=compiled.any_case)
-            tidy = (
-                _finite
-                if kind in ("number", "time")
-                else _Spelling(field, schema)
-                if field and kind == "text"
-                else _same
-            )
+            tidy = _Spelling(field, schema) if field and kind == "text" else None
             self._steps.append((step, compiled.run, tidy))
         self.reads = {names[name].key for step in steps for name in schema.reads[step]}
 
@@ -65,15 +59,7 @@ class Derivation:
         """A field that is derived from the column of its own name takes that column's place."""
         with np.errstate(all="ignore"):
             for name, run, tidy in self._steps:
-                columns[name] = tidy(run(columns, size))
-
-
-def _same(column: Any) -> Any:
-    return column
-
-
-def _finite(numbers: Floats) -> Floats:
-    return np.where(np.abs(numbers) <= values.LARGEST_NUMBER, numbers, np.nan)
+                columns[name] = tidy(run(columns, size)) if tidy else run(columns, size)
 
 
 class _Spelling:
@@ -81,13 +67,14 @@ class _Spelling:
 
     def __init__(self, field: Field, schema: Schema) -> None:
         self._read = reader_for(field, schema)
+        # A category has few values. An entity's are many, and may be card numbers, so they are not kept.
+        self._spell = lru_cache(maxsize=4096)(self._one) if field.kind == "category" else self._one
 
     def __call__(self, words: Words) -> Words:
-        spelt = {word: word and self._one(word) for word in set(words)}
-        return [spelt[word] or None for word in words]
+        return list(map(self._spell, words))
 
-    def _one(self, word: str) -> Any:
+    def _one(self, word: str | None) -> Any:
         try:
-            return self._read(word[: values.LONGEST_TEXT])
+            return self._read(word[: values.LONGEST_TEXT]) if word else None
         except ValueError:
             return None

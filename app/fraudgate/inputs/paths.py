@@ -1,7 +1,8 @@
 """Finding a schema's fields in a request: by dotted paths into nested JSON, and in any letter case."""
 
 from collections.abc import Collection, Mapping
-from functools import lru_cache
+from functools import lru_cache, reduce
+from operator import getitem
 from typing import Any, NamedTuple
 
 from fraudgate.errors import InvalidTransaction, Problem
@@ -24,6 +25,7 @@ class Paths:
         self._prefixes = {path[: at + 1] for path in self._names for at, sign in enumerate(path) if sign == "."}
         # Callers send the same keys every time.
         self._plan = lru_cache(maxsize=256)(self._new_plan)
+        self._steps = [(name, steps_to(name, names)) for name in names] if self._prefixes else None
 
     def flatten(self, request: Mapping[str, Any]) -> Mapping[str, Any]:
         """The fields under the schema's own names. That is the request itself, if it spells them so.
@@ -31,6 +33,11 @@ class Paths:
         >>> Paths(["amount.value", "items.0.sku"]).flatten({"Amount": {"value": 5}, "items": [{"sku": "a"}], "x": 1})
         {'amount.value': 5, 'items.0.sku': 'a'}
         """
+        if self._steps:
+            try:  # Most requests have every field, nested and spelt as the schema has it.
+                return {name: reduce(getitem, steps, request) for name, steps in self._steps}
+            except (KeyError, TypeError):
+                pass
         return self._gather("", request, None)
 
     def _gather(self, prefix: str, part: Any, found: dict[str, Any] | None) -> Mapping[str, Any]:
@@ -40,11 +47,11 @@ class Paths:
             if is_flat:
                 return part  # type: ignore[no-any-return]
             found = {}
+        for key, name in leaves:
+            found[name] = part[key]
         for key, path in branches:
             if isinstance(child := part[key], (dict, list)):
                 self._gather(path, child, found)
-        for key, name in leaves:
-            found[name] = part[key]
         return found
 
     def _new_plan(self, prefix: str, keys: tuple[Any, ...]) -> _Plan:

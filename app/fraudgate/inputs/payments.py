@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import compress
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -13,6 +14,7 @@ from fraudgate.times import iso
 Rows = slice | Ints
 Hiders = Mapping[str, Callable[[str | None], str | None]]
 """For each field that may hold a card number, what gives the value that the ledger keeps."""
+_AS_BOOLEAN = {0.0: False, 1.0: True, None: None}
 
 
 class Texts(NamedTuple):
@@ -100,17 +102,15 @@ class Payments:
 
     def recorded_columns(self, schema: Schema) -> list[Sequence[object]]:
         """The cells of each of `Schema.inputs` as the ledger keeps them, with None for a missing one."""
-        kinds, columns = schema.recorded, dict[str, Sequence[object]]()
-        numeric = [*zip(schema.numeric, self.numbers.T, strict=True)]
-        for name, column in (*numeric, *self.texts.items(), *self.others.items()):
-            if isinstance(column, Texts):
-                columns[name] = column.cells()
-                continue
-            columns[name] = cells = column.tolist()
-            if kinds[name] == "boolean":
-                columns[name] = [cell != 0 if cell == cell else None for cell in cells]
-            elif (total := sum(cells)) != total:
-                columns[name] = [cell if cell == cell else None for cell in cells]
+        columns: dict[str, Any] = dict(zip(schema.numeric, self.numbers.T.tolist(), strict=True))
+        with_gaps = list(compress(schema.numeric, np.logical_or.reduce(np.isnan(self.numbers)).tolist()))
+        for name, column in (*self.texts.items(), *self.others.items()):
+            columns[name] = column.cells() if isinstance(column, Texts) else column.tolist()
+            with_gaps += [] if isinstance(column, Texts) else [name]
+        for name in with_gaps:
+            columns[name] = [cell if cell == cell else None for cell in columns[name]]
+        for name in columns.keys() & schema.recorded_booleans:
+            columns[name] = list(map(_AS_BOOLEAN.__getitem__, columns[name]))
         if self.times is not None and schema.time[0] not in columns:
             moments = _all_iso(self.times)
             parts = zip(*[each.split("T") for each in moments], strict=True) if len(schema.time) > 1 else [moments]

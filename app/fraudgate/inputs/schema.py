@@ -228,6 +228,10 @@ class Schema(SchemaFile):
         sources = [field for field in self.given if field.kind != "text" and field.name not in self.kinds]
         return {field.name: field.kind for field in (*self.fields, *sources, *self.extras)}
 
+    @cached_property
+    def recorded_booleans(self) -> frozenset[str]:
+        return frozenset(name for name, kind in self.recorded.items() if kind == "boolean")
+
     def derives_alike(self, other: "Schema") -> list[str]:
         """The derived fields that both schemas compute in the same way."""
         return [

@@ -84,7 +84,7 @@ class Editor:
             except ValueError as error:
                 raise PolicyError(f"{place(at)} {error}. The list has not changed.") from None
         hidden = [str(hide(text)) for text in dict.fromkeys(stored)]
-        keys = self._lists.keys_for(hidden, are_hashed=is_entity)
+        keys = np.array(self._lists.keys_for(hidden, are_hashed=is_entity), np.uint64)
         return NewEntries(field.name, keys, () if is_entity else hidden, list(dict.fromkeys(ranges)))
 
     def add(
@@ -102,12 +102,14 @@ class Editor:
             hashes = [
                 text if _SHOWN.fullmatch(text) else self._ledger.hasher.entity(each) for each in (text, text.casefold())
             ]
-            entries = NewEntries(field, np.unique(keys_of(hashes)), (), [text] * bool(_RANGE.fullmatch(text)))
+            entries = NewEntries(
+                field, np.unique(np.array(keys_of(hashes), np.uint64)), (), [text] * bool(_RANGE.fullmatch(text))
+            )
         else:
             entries = self.entries(self.field(field), [value], lambda _: "The value")
         present, now = fields.get(entries.field, Entries()), time.time()
         networks = {str(network) for network, _ in present.networks(now)} if entries.ranges else set()
-        if found := bool(present.has_keys(entries.keys, now).any() or networks.intersection(entries.ranges)):
+        if found := bool(any(present.has_keys(entries.keys.tolist(), now)) or networks.intersection(entries.ranges)):
             self._ledger.lists.change(actor, name, "remove", entries)
         return found
 
@@ -116,7 +118,7 @@ class Editor:
         known = self.field(field)
         entries = self.entries(known, [value], lambda _: "The value")
         plain = [reader_for(known, self._schema)(value)]
-        return bool(len(entries.keys) and self._lists.find(name, known.name, entries.keys, plain).any())
+        return bool(len(entries.keys)) and any(self._lists.find(name, known.name, entries.keys.tolist(), plain))
 
 
 def _list_name(name: str) -> str:
@@ -149,7 +151,7 @@ def _in_force(ledger: Ledger, lists: Lists, name: str, now: float) -> Iterator[E
     seen, fields = set(), lists.entries.get(name, {})
     networks = {(field, str(network)) for field, its in fields.items() for network, _ in its.networks(now)}
     for (field, keys, shown, ranges), expires_at, actor, reason in ledger.lists.additions(name):
-        kept = fields.get(field, Entries()).has_keys(keys, now).nonzero()[0].tolist()
+        kept = np.flatnonzero(fields.get(field, Entries()).has_keys(keys.tolist(), now)).tolist()
         texts = ((int(keys[at]), shown[at] if shown else as_shown(int(keys[at]))) for at in kept)
         for key, text in (*[(each, each) for each in ranges if (field, each) in networks], *texts):
             if (field, key) not in seen:

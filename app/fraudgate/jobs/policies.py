@@ -48,7 +48,7 @@ def warnings_about(policy: Policy, schema: Schema) -> list[str]:
         f'The block or allow list has entries for "{field}", which is no field under this policy.'
         for field in sorted(rulebook.listed_fields - schema.recorded.keys())
     ]
-    guards = [step.name for step in rulebook.steps.all if step.kind == "guard"]
+    guards = [step.name for step in rulebook.steps if step.kind == "guard"]
     for rule in rulebook.file.rules:
         if "when" not in rule.model_fields_set and rule.name not in guards:
             found.append(f'"{rule.name}" is off, and is none of the guards, which are: {", ".join(guards) or "none"}.')

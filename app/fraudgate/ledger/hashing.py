@@ -2,9 +2,9 @@
 
 import hashlib
 from collections.abc import Callable, Sequence
-from functools import lru_cache
+from functools import lru_cache, reduce
 from operator import itemgetter
-from typing import Any
+from typing import Annotated, Any
 
 import msgspec
 
@@ -13,6 +13,14 @@ from fraudgate.inputs.values import HASH, is_hash
 
 _PLAIN = frozenset([float, str, bool, type(None)])
 _packed = msgspec.msgpack.Encoder(order="sorted").encode
+_Value: Any = Annotated[float, msgspec.Meta(gt=-(2.0**53), lt=2.0**53)] | str | bool | None
+_Nested: Any = reduce(lambda inner, _: _Value | list[inner] | dict[str, inner], range(4), _Value)  # type: ignore[valid-type]
+
+
+class _Canonical(msgspec.Struct, array_like=True, gc=False):
+    """Converting to this does what `_canonical` does, and several times as fast, for all but huge or deep values."""
+
+    items: list[_Nested]
 
 
 class Hasher:
@@ -35,7 +43,9 @@ class Hasher:
 
     def cards_in(self, text: str) -> str:
         """The text with each card number in it replaced by the hash that it would have as an entity."""
-        for start, end, digits, _ in () if is_hash(text) else reversed(card_numbers.find(text)):
+        for start, end, digits, _ in (
+            () if len(text) < card_numbers.FEWEST_DIGITS or is_hash(text) else reversed(card_numbers.find(text))
+        ):
             text = f"{text[:start]}{self.entity(digits)}{text[end:]}"
         return text
 
@@ -44,7 +54,10 @@ class Hasher:
         started, in_order = self._layout(tuple(content), without)
         items = in_order(content)
         if not _PLAIN.issuperset(map(type, items)):
-            items = _canonical(items)
+            try:
+                items = msgspec.convert((items,), _Canonical).items
+            except msgspec.ValidationError:
+                items = _canonical(items)
         hasher = started.copy()
         # MessagePack has one spelling for each value, and is quicker to write than JSON's decimals.
         hasher.update(_packed(items))

@@ -143,7 +143,8 @@ class Compiler:
             if operation == "-" and {part.type for part in parts} == {"time", "text"}:
                 kind, parts = "number", [self._as("time", part) for part in parts]
             parts = [self._as(part.type if kind and part.type else "number", part) for part in parts]
-            return _applied(node, kind or "number", _ARITHMETIC[operation], parts)
+            is_safe = operation == "/" and parts[1].node.operation == "constant" and parts[1].node.value
+            return _applied(node, kind or "number", np.divide if is_safe else _ARITHMETIC[operation], parts)
         return self._other(node, parts)
 
     def _other(self, node: Node, parts: list[Compiled]) -> Compiled:
@@ -312,7 +313,7 @@ def _type_of(value: Constant) -> Type | None:
 def _constant(node: Node, value: Constant, kind: Type | None = None) -> Compiled:
     if (kind := kind or _type_of(value)) == "text":
         return Compiled(kind, lambda _, size: [value] * size, node)
-    number = np.float64(np.nan if value is None else value)
+    number = np.array(np.nan if value is None else value, np.float64)  # NumPy takes this quicker than a scalar.
     return Compiled(kind, lambda _, __: number, node)
 
 

@@ -21,6 +21,7 @@ LONGEST_WORD = 4096
 """Joined text is cut here, so that fields which join each other cannot grow without end."""
 EARTH_RADIUS_KM = 6371.0088
 
+_MISSING = np.array(np.nan)
 _LIKE_AS_GLOB = str.maketrans({"%": "*", "_": "?", "*": "[*]", "?": "[?]", "[": "[[]"})
 _DECIMAL = re.compile(r"[+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)")
 
@@ -30,7 +31,7 @@ def spread(numbers: Any, size: int) -> Floats:
 
 
 def compare(test: Callable[[Any, Any], Any], left: Floats, right: Floats) -> Floats:
-    return np.where(np.isnan(np.minimum(left, right)), np.nan, test(left, right))
+    return np.where(np.isnan(np.minimum(left, right)), _MISSING, test(left, right))
 
 
 def compare_words(test: Callable[[Any, Any], Any], left: Words, right: Words) -> Floats:
