@@ -9,7 +9,7 @@ import polars as pl
 from fraudgate.decisions.actions import NAMES
 from fraudgate.errors import LedgerError
 from fraudgate.inputs.event_types import EVENT_NAMES, cell_of
-from fraudgate.inputs.files.records import LABEL_REPORTED_AT, LABEL_SOURCE, OUTCOME, PERIOD_SETTLED
+from fraudgate.inputs.files.records import LABEL_REPORTED_AT, LABEL_SOURCE, OUTCOME, PERIOD_SETTLED, RULE, SEGMENT
 from fraudgate.inputs.files.writer import writing
 from fraudgate.inputs.values import folded
 from fraudgate.ledger import Ledger
@@ -54,6 +54,8 @@ def export(
         "decision": pl.col("decision").replace_strict(NAMES, return_dtype=pl.String),
         "model_version": pl.when(pl.col("decision").is_not_null()).then(pl.col("policy").replace(versions)),
         "recorded_at": _iso("recorded_at"),
+        RULE: pl.col("rule"),
+        SEGMENT: pl.col("segment"),
     }
     inputs = {name: kind for name, kind in inputs.items() if name != schema.id and name != schema.label}
     outcome = {name: value for name, value in outcome.items() if name not in inputs}

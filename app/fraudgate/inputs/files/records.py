@@ -22,8 +22,10 @@ LABEL_SOURCE = "label_source"
 """Marks a file as an export of the ledger, in which an "estimated" label is a probability."""
 LABEL_REPORTED_AT = "label_reported_at"
 PERIOD_SETTLED = "period_settled"
+RULE, SEGMENT = "decided_by_rule", "policy_segment"
 EXPORT_COLUMNS = (
     LABEL_SOURCE, LABEL_REPORTED_AT, PERIOD_SETTLED, "fraud_probability", "decision", "model_version", "recorded_at",
+    RULE, SEGMENT,
 )  # fmt: skip
 OUTCOME = "outcome"
 """The column of an export that has each payment's events, if the schema names none."""
