@@ -20,6 +20,7 @@ from fraudgate.errors import Refusal, SettingsError
 from fraudgate.inputs.labels import Submission, read_events, read_label
 from fraudgate.inputs.requests import parse_json
 from fraudgate.ledger import Actor, Configuration, Ledger, Recorder
+from fraudgate.ledger.changes import Kind
 from fraudgate.settings import Settings
 from fraudgate.steering import Steering, pinned_policy
 
@@ -87,12 +88,13 @@ class Gate:
         for field in sorted(rulebook.listed_fields - scorer.schema.recorded.keys()) if rulebook else ():
             logs.warning("list_unused", f'The block or allow list has entries for "{field}", which is no field now.')
         if self.ledger:
-            actor, changes = Actor.of_this_process(occasion), self.ledger.changes
-            self.ledger.configurations.set_serving(Configuration.of(scorer.bundle))
-            changes.set(actor, "model", scorer.bundle.version, f"{scorer.bundle.version} {scorer.model.name}")
-            changes.set(actor, "costs", None, json.dumps(scorer.costs.as_variables()))
             version, text = (scorer.policy.version, scorer.policy_text) if self.pinned else (None, "")
-            changes.set(actor, "pinned_policy", version, text)
+            values: dict[Kind, tuple[str | None, str]] = {
+                "model": (scorer.bundle.version, f"{scorer.bundle.version} {scorer.model.name}"),
+                "costs": (None, json.dumps(scorer.costs.as_variables())),
+                "pinned_policy": (version, text),
+            }
+            self.ledger.changes.set_serving(Actor.of_this_process(occasion), Configuration.of(scorer.bundle), values)
 
     def refresh(self) -> None:
         """Take up any change of the ledger's policy or lists. Whoever calls `decide_each` calls this regularly."""
@@ -136,12 +138,21 @@ class Gate:
         replies = self._latest().decide_all([_as_json(transaction) for transaction in transactions], Tally())
         return [msgspec.json.decode(reply, type=Result) for reply in replies]
 
-    def feedback(self, transaction_id: str | int, *, is_fraud: bool, reported_at: float | str | None = None) -> None:
-        """`reported_at` is in epoch seconds or ISO 8601, as for POST /feedback."""
+    def feedback(
+        self,
+        transaction_id: str | int,
+        *,
+        is_fraud: bool,
+        reported_at: float | str | None = None,
+        source: str | None = None,
+        note: str | None = None,
+    ) -> None:
+        """As for POST /feedback. `reported_at` is epoch seconds or ISO 8601, and the author is this process's user."""
         if self.ledger is None:
             raise SettingsError("FRAUDGATE_LEDGER is off, so there is no payment to label.")
-        label = {"transaction_id": transaction_id, "is_fraud": is_fraud, "reported_at": reported_at}
-        request = Submission([read_label(parse_json(_as_json(label)), self._schema)], listed=False)
+        fields = {"transaction_id": transaction_id, "is_fraud": is_fraud, "reported_at": reported_at}
+        label = read_label(parse_json(_as_json(fields | {"source": source, "note": note})), self._schema)
+        request = Submission([label], listed=False, author=Actor.of_this_process().name)
         if isinstance(outcome := self.ledger.labels.submit([request])[0], Refusal):
             raise outcome
 

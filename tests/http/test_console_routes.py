@@ -130,7 +130,8 @@ def test_every_reply_fits_the_published_schema_even_at_the_limits(busy):
 
 def test_traffic_is_summed_over_workers_and_data_needs_the_admin_key(serve, ulb_examples):
     service = serve("--workers", 2, FRAUDGATE_API_KEYS="pay", FRAUDGATE_ADMIN_KEYS="ops")
-    routes = [(path, *each) for path, each in service.get("/openapi.json").json()["paths"].items() if "admin" in path]
+    paths = service.get("/openapi.json").json()["paths"]
+    routes = [(path, method) for path, methods in paths.items() if "admin" in path for method in methods]
     service.headers.update({"authorization": "Bearer pay", "connection": "close"})
     assert {service.request(method, path).status_code for path, method in routes} == {401}
     assert [service.get(path).status_code for path in ("/", "/console/main.js", "/console/admin.py")] == [200, 200, 404]

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from fraudgate.cli import evidence, learning, lists, policy, records, scoring, training, whatif
+from fraudgate.cli import changes, evidence, keys, learning, lists, policy, records, scoring, training, whatif
 from fraudgate.cli.mistakes import message_for
 
 app = typer.Typer(
@@ -18,10 +18,11 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for group in (scoring, training, evidence, records, whatif, learning):
+for group in (scoring, training, evidence, records, changes, whatif, learning):
     app.add_typer(group.commands)
 app.add_typer(policy.commands, name="policy")
 app.add_typer(lists.commands, name="list")
+app.add_typer(keys.commands, name="keys")
 
 
 def _show_version(asked: bool) -> None:

@@ -19,7 +19,8 @@ from fraudgate.cli.options import (
     read_secret,
     working,
 )
-from fraudgate.errors import DataError, LedgerError, Unavailable
+from fraudgate.errors import DataError, LedgerError, Refusal, SettingsError, Unavailable
+from fraudgate.text_tables import printable
 from fraudgate.times import iso
 
 if TYPE_CHECKING:
@@ -106,14 +107,22 @@ def labels(
     time_format: Annotated[str | None, typer.Option(help='Of the report times, such as "%d/%m/%Y".')] = None,
     all_fraud: Annotated[bool, typer.Option("--all-fraud", help="Every row is a fraud.")] = False,
     unmatched: Annotated[Path | None, typer.Option(metavar="FILE", help="Write the unmatched ids here.")] = None,
+    source: Annotated[str | None, typer.Option(help="Where they come from, such as chargeback.")] = None,
+    note: Annotated[str | None, typer.Option(help="It is kept with each label.")] = None,
 ) -> None:
     """Import a chargeback file. Ids that match no payment are listed, and the rest are kept."""
     import polars as pl
 
     from fraudgate.inputs.files import chargebacks
     from fraudgate.inputs.files.writer import check_output, writing
+    from fraudgate.inputs.labels import Remarks
+    from fraudgate.inputs.requests import checked
     from fraudgate.inputs.schema import SchemaFile
 
+    try:
+        remarks = checked(Remarks, {"source": source, "note": note}).model_dump(exclude_none=True)
+    except Refusal as error:
+        raise SettingsError(" ".join(f"--{option}: {message}." for option, message in error.problems)) from None
     if unmatched:
         check_output(unmatched, data)
         check_writable(unmatched.parent)
@@ -128,7 +137,7 @@ def labels(
             if "time_format" in str(error):  # The reader's advice is for a schema file, and here there is none.
                 raise DataError(f"{error} For this command, the format goes in --time-format.") from None
             raise
-        summary = ledger.labels.load(found, place=place)
+        summary = ledger.labels.load([each._replace(**remarks) for each in found] if remarks else found, place=place)
     typer.echo(
         f"Recorded {summary.recorded:,} labels; {summary.repeated:,} were already there; "
         f"{len(summary.unmatched):,} match no payment."
@@ -140,7 +149,7 @@ def labels(
             append(ids)
     else:
         for transaction_id in summary.unmatched:
-            typer.echo(f"unmatched: {transaction_id}")
+            typer.echo(f"unmatched: {printable(transaction_id)}")
 
 
 @commands.command()

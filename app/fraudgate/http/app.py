@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from starlette.types import Receive, Scope, Send
 
-from fraudgate.errors import Problem, Refusal, UnknownId
+from fraudgate.errors import Problem, Refusal, Unavailable, UnknownId
 from fraudgate.http.access import Headers, Roles
 from fraudgate.http.batching import Outcome
 from fraudgate.http.bodies import LARGEST_TRANSACTION, SHORT_BODY, read_body
@@ -37,50 +37,47 @@ Shortcut = Callable[[Reply, bytes], None]
 class _Batched(NamedTuple):
     path: str
     longest_body: int
-    add: Callable[[bytes, Callable[[Outcome], None]], None]
+    add: Callable[[str, bytes, Callable[[Outcome], None]], None]
+    """Takes the caller's name, the body, and where the outcome goes."""
 
 
 class App:
     def __init__(self, service: Service) -> None:
         self._service = service
         self._roles = Roles()
-        self._roles.open("/score", to="scoring")
+        self._scorers = self._roles.of_route("POST", self._roles.open("/score", to=["scoring"], method="POST"))
         self._api = create_api(service, self._roles)
         self._observe = service.metrics.requests.observe
         batched = (
-            _Batched("/score", LARGEST_TRANSACTION, service.scoring.add),
+            _Batched("/score", LARGEST_TRANSACTION, lambda _, body, answer: service.scoring.add(body, answer)),
             _Batched("/events", SHORT_BODY, partial(self._add_report, read_events)),
             _Batched("/feedback", SHORT_BODY, partial(self._add_report, read_labels)),
         )
-        self._shortcuts = {
-            route.path.encode(): (self._roles[route.path], route.longest_body, partial(self._take, route))
-            for route in batched
-        }
+        self._shortcuts = {route.path.encode(): (self._roles.of_route("POST", route.path), route) for route in batched}
 
     def shortcut(self, target: bytes, headers: Headers) -> Shortcut | None:
         """For a POST, unless something in its head is unusual or would be refused."""
         if target not in self._shortcuts:
             return None
-        (role, longest_body, take), found = self._shortcuts[target], dict(headers)
-        if b"content-encoding" in found or not 0 < int(found.get(b"content-length", 0)) <= longest_body:
+        (allowed, route), found = self._shortcuts[target], dict(headers)
+        if b"content-encoding" in found or not 0 < int(found.get(b"content-length", 0)) <= route.longest_body:
             return None
         try:
-            self._service.access.check(role, headers)
-        except Refusal:
+            return partial(self._take, route, self._service.access.check(allowed, headers))
+        except (Refusal, Unavailable):
             return None
-        return take
 
-    def _take(self, route: _Batched, reply: Reply, body: bytes) -> None:
+    def _take(self, route: _Batched, caller: str, reply: Reply, body: bytes) -> None:
         answer = partial(self._answer, route.path, perf_counter(), reply)
         try:
-            route.add(body, answer)
+            route.add(caller, body, answer)
         except Exception as error:
             asyncio.get_running_loop().call_soon(answer, error)
 
     def _add_report(
-        self, read: Callable[[bytes, Schema], Submission], body: bytes, answer: Callable[[Outcome], None]
+        self, read: Callable[[bytes, Schema], Submission], caller: str, body: bytes, answer: Callable[[Outcome], None]
     ) -> None:
-        self._service.labelling.add(read(body, self._service.gate.scorer.schema), answer)
+        self._service.labelling.add(read(body, self._service.gate.scorer.schema)._replace(author=caller), answer)
 
     def _answer(self, route: str, started: float, reply: Reply, outcome: Outcome) -> None:
         if isinstance(outcome, bytes):
@@ -99,17 +96,19 @@ class App:
         reply: tuple[int, Headers, bytes] | None = None
         try:
             if route == "/score" and scope["method"] == "POST":
-                service.access.check("scoring", scope["headers"])
+                service.access.check(self._scorers, scope["headers"])
                 outcome = await service.scoring.submit(await read_body(scope, receive, LARGEST_TRANSACTION))
                 reply = (200, (), outcome) if isinstance(outcome, bytes) else self._refusal(outcome)
             else:
                 if route not in ROUTES:
                     route = "/decisions/{id}" if route.startswith("/decisions/") else "other"
-                if (path := scope["path"]).startswith(FOLDERS) and self._roles[path] != "anyone":
-                    raise UnknownId([Problem("path", "is not one of the pages' files")])
-                service.access.check(self._roles[path], scope["headers"])
                 # HEAD is GET without the body, which uvicorn leaves out. Some load balancers probe with it.
-                await self._api({**scope, "method": "GET"} if scope["method"] == "HEAD" else scope, receive, send)
+                scope = {**scope, "method": "GET"} if scope["method"] == "HEAD" else scope
+                allowed = self._roles.of_request(scope, self._api.routes)
+                if scope["path"].startswith(FOLDERS) and allowed != "anyone":
+                    raise UnknownId([Problem("path", "is not one of the pages' files")])
+                scope["actor"] = service.access.check(allowed, scope["headers"])
+                await self._api(scope, receive, send)
         except Exception as error:
             reply = self._refusal(error)
         if reply:

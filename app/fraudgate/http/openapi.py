@@ -9,7 +9,7 @@ from fastapi.openapi.utils import get_openapi
 
 from fraudgate.decisions.result import Result
 from fraudgate.decisions.scorer import Scorer
-from fraudgate.http.access import Roles
+from fraudgate.http.access import Roles, in_words
 from fraudgate.http.examples import ready_to_send
 from fraudgate.http.feedback import Labelled
 from fraudgate.http.problems import Error
@@ -19,7 +19,7 @@ from fraudgate.ledger.lookup import RecordedDecision
 
 _REFERENCE = "#/components/schemas/{name}"
 _MEANINGS = {
-    401: "The key is missing or wrong.",
+    401: "The key is missing, wrong, revoked or of another role.",
     403: "No keys are set, and the request came from another site's web page.",
     404: "No payment has this id, or the ledger is off.",
     409: "The id is already recorded with other content, or FRAUDGATE_POLICY pins the policy.",
@@ -106,7 +106,7 @@ def describe(api: FastAPI, scorer: Scorer, roles: Roles, *, keyed: bool) -> dict
         "securitySchemes": {"key": {"type": "http", "scheme": "bearer"}},
     }
     for path, operations in document["paths"].items():
-        for operation in operations.values():
+        for method, operation in operations.items():
             replies = operation["responses"]
             # FastAPI has merged in a JSON reply and a 422 of its own.
             if "text/plain" in replies["200"]["content"]:
@@ -115,8 +115,11 @@ def describe(api: FastAPI, scorer: Scorer, roles: Roles, *, keyed: bool) -> dict
                 replies["422"] = _failure(422)
             if not keyed:
                 replies["403"] = _failure(403)
-            elif roles[path] != "anyone":
+            elif (allowed := roles.of_route(method.upper(), path)) != "anyone":
                 replies["401"], operation["security"] = _failure(401), [{"key": []}]
+                replies.setdefault("503", _failure(503))  # A named key cannot be checked while the ledger is down.
+                operation["description"] = f"{operation.get('description', '')}\n\nIt needs {in_words(allowed)}."
+                operation["x-roles"] = sorted(allowed)
     return document
 
 

@@ -16,6 +16,7 @@ from fraudgate.decisions.scorer import Scorer
 from fraudgate.http import bodies
 from fraudgate.http.access import Roles
 from fraudgate.http.bodies import json_reply
+from fraudgate.http.changes import add_change_routes
 from fraudgate.http.console.admin import add_admin_routes
 from fraudgate.http.examples import examples_for
 from fraudgate.http.feedback import label_each
@@ -29,6 +30,20 @@ from fraudgate.inputs.schema import Schema
 from fraudgate.server.metrics import ERRORS, in_force
 
 _LONG_BODY = 256 * 1024
+_FOR_ANALYSTS = {
+    "GET": (
+        "/decisions/{id}",
+        "/admin/now",
+        "/admin/trial-form",
+        "/admin/flagged",
+        "/admin/decision",
+        "/admin/policy",
+        "/admin/lists",
+        "/admin/lists/{name}",
+        "/admin/changes",
+    ),
+    "POST": ("/admin/trial", "/admin/whatif", "/admin/lists/{name}", "/admin/lists/{name}/remove"),
+}
 
 
 class _Api(FastAPI):
@@ -40,7 +55,7 @@ class _Api(FastAPI):
 
     def openapi(self) -> dict[str, Any]:
         # Not kept, since a reload can change the fields.
-        return describe(self, self._service.gate.scorer, self._roles, keyed=self._service.settings.has_keys)
+        return describe(self, self._service.gate.scorer, self._roles, keyed=self._service.access.keyring.is_required)
 
     def build_middleware_stack(self) -> ASGIApp:
         # Without the outermost layer, which would answer an exception with a plain-text 500 of its own.
@@ -61,7 +76,8 @@ def create_api(service: Service, roles: Roles) -> FastAPI:
         return json_reply(Error(kind, "See /docs for the routes."), error.status_code, dict(error.headers or {}))
 
     @api.post(
-        roles.open("/score/batch", to="scoring"), openapi_extra=documented("Results", 409, 413, 422, 503, body="Batch")
+        roles.open("/score/batch", to=["scoring"], method="POST"),
+        openapi_extra=documented("Results", 409, 413, 422, 503, body="Batch"),
     )
     async def score_batch(request: Request) -> Response:
         """Up to 10,000 transactions, in order. If one is refused, none is scored."""
@@ -77,24 +93,32 @@ def create_api(service: Service, roles: Roles) -> FastAPI:
 
     async def record(request: Request, read: Callable[[bytes, Schema], Submission]) -> Response:
         ledger, schema = service.ledger, service.gate.scorer.schema
+
+        def submission(body: bytes) -> Submission:
+            return read(body, schema)._replace(author=request.scope["actor"])
+
         async with large_bodies.holding(request, bodies.LARGEST_FEEDBACK) as body:
             if len(body) <= bodies.SHORT_BODY:
-                outcome = await service.labelling.submit(read(body, schema))
+                outcome = await service.labelling.submit(submission(body))
             else:
                 is_long = len(body) > _LONG_BODY
-                (outcome,) = await service.run(lambda: label_each(ledger, [read(body, schema)]), long=is_long)
+                (outcome,) = await service.run(lambda: label_each(ledger, [submission(body)]), long=is_long)
         if isinstance(outcome, Exception):
             raise outcome
         return Response(outcome, media_type="application/json")
 
-    @api.post("/feedback", openapi_extra=documented("Labelled", 404, 413, 422, 503, body="Labels"))
+    @api.post(
+        roles.open("/feedback", to=["reporting", "analyst", "admin"], method="POST"),
+        openapi_extra=documented("Labelled", 404, 413, 422, 503, body="Labels"),
+    )
     async def feedback(request: Request) -> Response:
         """One label or a list. The latest label wins. If an id is unknown, no label is recorded."""
         return await record(request, read_labels)
 
     # The payment system that asks for scores is the one that hears from the issuer, so its key will do.
     @api.post(
-        roles.open("/events", to="either"), openapi_extra=documented("Labelled", 404, 413, 422, 503, body="Events")
+        roles.open("/events", to=["scoring", "reporting", "admin"], method="POST"),
+        openapi_extra=documented("Labelled", 404, 413, 422, 503, body="Events"),
     )
     async def events(request: Request) -> Response:
         """One event or a list. Each type counts once for a payment. If an id is unknown, no event is recorded."""
@@ -106,7 +130,7 @@ def create_api(service: Service, roles: Roles) -> FastAPI:
         ledger = service.ledger
         return json_reply(await service.run(lambda: ledger.lookup.decision(id)))
 
-    @api.get(roles.open("/model", to="either"), openapi_extra=documented("ModelDescription"))
+    @api.get(roles.open("/model", to=["scoring", "analyst", "admin"]), openapi_extra=documented("ModelDescription"))
     async def model() -> Response:
         """The bundle and the costs in force."""
         return json_reply(_description(service.gate.scorer))
@@ -131,6 +155,10 @@ def create_api(service: Service, roles: Roles) -> FastAPI:
 
     add_admin_routes(api, service)
     add_steering_routes(api, service)
+    add_change_routes(api, service)
+    for method, paths in _FOR_ANALYSTS.items():
+        for path in paths:
+            roles.open(path, to=["analyst", "admin"], method=method)
     add_pages(api, roles)
     roles.open("/openapi.json", to="anyone")
     return api

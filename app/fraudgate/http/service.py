@@ -15,6 +15,7 @@ from fraudgate.gate import REFRESH_SECONDS, Gate
 from fraudgate.http.access import Access
 from fraudgate.http.batching import Batcher, Handler, State
 from fraudgate.http.feedback import label_each
+from fraudgate.http.keyring import Keyring
 from fraudgate.http.problems import Overloaded
 from fraudgate.inputs.labels import Submission
 from fraudgate.ledger import Ledger
@@ -36,7 +37,9 @@ _QUEUE_DEADLINES = 10
 class Service:
     """Create and use it on the event loop."""
 
-    def __init__(self, settings: Settings, gate: Gate, metrics: Metrics, is_draining: Callable[[], bool]) -> None:
+    def __init__(
+        self, settings: Settings, gate: Gate, keyring: Keyring, metrics: Metrics, is_draining: Callable[[], bool]
+    ) -> None:
         self.metrics = metrics
         scoring, labelling = _handlers(settings, gate)
         self.scoring = Batcher(scoring, self._batch_done, has_priority=True)
@@ -46,11 +49,15 @@ class Service:
         self._last_write = time.monotonic()
         self._jobs = 0
         self._long, self._short, self._probing, self._following = map(ThreadPoolExecutor, (1, 2, 1, 1))
-        self.use(settings, gate)
+        self.access = Access(settings, keyring)
+        self.use(settings, gate, keyring)
 
-    def use(self, settings: Settings, gate: Gate) -> None:
+    def use(self, settings: Settings, gate: Gate, keyring: Keyring) -> None:
         """Work that has started ends with the old gate."""
-        self.settings, self.gate, self.access = settings, gate, Access(settings)
+        if keyring is not self.access.keyring:
+            self.access.keyring.stop()
+        keyring.follow()
+        self.settings, self.gate, self.access = settings, gate, Access(settings, keyring)
         self.scoring.handler, self.labelling.handler = _handlers(settings, gate)
         if gate.ledger:
             self.scoring.on_thread(partial(_connect, gate.ledger))

@@ -12,6 +12,8 @@ from fraudgate.inputs.event_types import EVENT_CODES, event_type
 from fraudgate.inputs.requests import LONGEST_BATCH, check_nesting, parse_json, problems_in, refusal
 from fraudgate.inputs.schema import Schema
 
+LONGEST_SOURCE, LONGEST_NOTE = 64, 1000
+
 Item = TypeVar("Item")
 Shape = TypeVar("Shape", bound=pydantic.BaseModel)
 TransactionId = Annotated[str, pydantic.BeforeValidator(values.identifier, json_schema_input_type=str | float)]
@@ -22,6 +24,8 @@ class NewLabel(NamedTuple):
     is_fraud: bool
     reported_at: float | None = None
     """None means that the label counts as known from now on."""
+    source: str | None = None
+    note: str | None = None
 
 
 class NewEvent(NamedTuple):
@@ -40,9 +44,25 @@ class Submission(NamedTuple):
     listed: bool
     """Whether they came as a list, in which case an error gives the position of the bad one."""
     events: Sequence[NewEvent] = ()
+    author: str | None = None
+    """Who sent it. It is never read from the request's body."""
 
 
-class Feedback(pydantic.BaseModel):
+class Remarks(pydantic.BaseModel):
+    """What may be said about a label. Card numbers in it are stored as hashes."""
+
+    source: str | None = pydantic.Field(None, max_length=LONGEST_SOURCE, description="Such as chargeback or review.")
+    note: str | None = pydantic.Field(None, max_length=LONGEST_NOTE)
+
+    @pydantic.field_validator("source", "note")
+    @classmethod
+    def _storable(cls, text: str | None) -> str | None:
+        if text and "\0" in text:
+            raise ValueError("must not hold a NUL character")
+        return text or None
+
+
+class Feedback(Remarks):
     transaction_id: TransactionId
     is_fraud: pydantic.StrictBool
     reported_at: str | float | None = pydantic.Field(
@@ -63,7 +83,7 @@ class Event(pydantic.BaseModel):
 
 def read_label(item: object, schema: Schema) -> NewLabel:
     feedback, reported_at = _checked(item, Feedback, "reported_at", schema)
-    return NewLabel(feedback.transaction_id, feedback.is_fraud, reported_at)
+    return NewLabel(feedback.transaction_id, feedback.is_fraud, reported_at, feedback.source, feedback.note)
 
 
 def read_event(item: object, schema: Schema) -> NewEvent:

@@ -1,17 +1,24 @@
 """The append-only log of who changed what. The policy in force is its latest entry of that kind."""
 
-import getpass
 import os
+import pwd
 import time
-from contextlib import suppress
-from typing import Literal, NamedTuple
+from collections.abc import Mapping
+from contextlib import nullcontext, suppress
+from typing import Literal, NamedTuple, get_args
 
 import msgspec
 
+from fraudgate.errors import SettingsError
+from fraudgate.ledger.configurations import Configuration
 from fraudgate.ledger.tables import Part
+from fraudgate.text_tables import printable
 from fraudgate.times import iso
 
-Kind = Literal["policy", "pinned_policy", "list", "key", "costs", "model"]
+Kind = Literal["policy", "pinned_policy", "list", "key", "costs", "model", "promotion"]
+KINDS: tuple[Kind, ...] = get_args(Kind)
+ANONYMOUS = "anonymous"
+"""The caller of a service that has no keys."""
 LONGEST_REASON = 1000
 _COLUMNS = "seq, recorded_at, actor, kind, subject, old, new, reason"
 
@@ -24,10 +31,14 @@ class Actor(NamedTuple):
 
     @classmethod
     def of_this_process(cls, reason: str | None = None) -> "Actor":
-        user = f"uid {os.getuid()}"
-        with suppress(KeyError, OSError):  # A container's user may have no name.
-            user = os.environ.get("SUDO_USER") or getpass.getuser()
-        return cls(f"user:{user}", reason)
+        """The account that runs it, and whoever used sudo to get there. USER is not read, since anyone can set it."""
+        if reason and len(reason) > LONGEST_REASON:
+            raise SettingsError(f"--note has {len(reason):,} characters. Shorten it to {LONGEST_REASON:,}.")
+        account = f"uid {os.getuid()}"
+        with suppress(KeyError):  # A container's user may have no name.
+            account = pwd.getpwuid(os.getuid()).pw_name
+        person = printable(os.environ.get("SUDO_USER", "")[:64]) or account
+        return cls(f"user:{account}" if person == account else f"user:{person} as {account}", reason)
 
 
 class Change(msgspec.Struct):
@@ -50,7 +61,9 @@ class Changes(Part):
 
     def add(self, actor: Actor, kind: Kind, subject: str | None, old: str | None, new: str | None) -> int:
         """Within a transaction that makes the change, it is a part of that."""
-        reason = actor.reason and self._ledger.hasher.cards_in(actor.reason[:LONGEST_REASON]).replace("\0", "")
+        # PostgreSQL takes no NUL, and neither store takes the surrogates that stand for a command's undecodable bytes.
+        reason = (actor.reason or "").replace("\0", "").encode(errors="replace").decode()
+        reason = self._ledger.hasher.cards_in(reason)
         with self._sql.transaction():
             row = (time.time(), actor.name, kind, subject, old, new, reason or None)
             self._sql.insert("changes (recorded_at, actor, kind, subject, old, new, reason)", [row])
@@ -64,6 +77,15 @@ class Changes(Part):
             if (old := self.latest(kind)) != new:
                 self.add(actor, kind, subject, old or None, new)
         return old != new
+
+    def set_serving(self, actor: Actor, bundle: Configuration, values: Mapping[Kind, tuple[str | None, str]]) -> None:
+        """Note the bundle that now serves, and `set` each kind's subject and value: all of that, or none."""
+        # Without a change no lock is taken, so that a paused process does not keep a service from starting.
+        has_changed = any(self.latest(kind) != new for kind, (_, new) in values.items())
+        with self._sql.transaction() if has_changed else nullcontext():
+            self._ledger.configurations.set_serving(bundle)
+            for kind, (subject, new) in values.items():
+                self.set(actor, kind, subject, new)
 
     def latest(self, kind: Kind, subject: str | None = None) -> str:
         """The value that it was last given, or nothing."""

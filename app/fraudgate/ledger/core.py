@@ -11,6 +11,7 @@ from fraudgate.ledger.configurations import Configuration, Configurations
 from fraudgate.ledger.deletion import Deletion
 from fraudgate.ledger.events import Events
 from fraudgate.ledger.history import Histories
+from fraudgate.ledger.keys import Keys
 from fraudgate.ledger.labels import Labels
 from fraudgate.ledger.lists import StoredLists
 from fraudgate.ledger.lookup import Lookup
@@ -43,6 +44,7 @@ class Ledger:
         self.shadow_scores = ShadowScores(self, tables)
         self.histories = Histories(self, tables)
         self.changes = Changes(self, tables)
+        self.keys = Keys(self, tables)
         self.lists = StoredLists(self, tables)
         self.deletion = Deletion(self, tables)
 

@@ -11,6 +11,7 @@ from fraudgate.errors import DataError, Refusal
 from fraudgate.inputs import possible_times
 from fraudgate.inputs.labels import NewEvent, NewLabel, Submission
 from fraudgate.ledger.backends.base import repeating
+from fraudgate.ledger.changes import Actor
 from fraudgate.ledger.submissions import impossible_times, refusal_of
 from fraudgate.ledger.tables import PAUSE_BETWEEN_WRITES, Part
 from fraudgate.times import HOUR
@@ -18,9 +19,10 @@ from fraudgate.times import HOUR
 UNDATED = 0.0
 """The `recorded_at` of a backfilled label that has no report time, so that any other label is later."""
 _LABELS_PER_TRANSACTION = 400
-_TARGET = "labels (payment, is_fraud, reported_at, recorded_at, won, replaces, in_force, dated, ordinal)"
+_TARGET = """labels (
+    payment, is_fraud, reported_at, recorded_at, won, replaces, in_force, dated, ordinal, author, source, note)"""
 
-Source = Literal["feedback", "import", "backfill"]
+Channel = Literal["feedback", "import", "backfill"]
 """Decides what a label without a time does to an earlier one. Feedback corrects it. An import does too, but only
 once, so that a file can be imported again. A backfill, whose labels are of unknown age, never does."""
 Status = Literal["recorded", "repeated", "unmatched"]
@@ -61,7 +63,9 @@ class Labels(Part):
         paid_at = self._payment_times(label for request in requests for label in request.labels)
         refusals = [refusal_of(request, paid_at) for request in requests]
         accepted = [request for request, refusal in zip(requests, refusals, strict=True) if not refusal]
-        statuses = iter(self._record([label for request in accepted for label in request.labels], None, "feedback"))
+        labels = [label for request in accepted for label in request.labels]
+        authors = [request.author for request in accepted for _ in request.labels]
+        statuses = iter(self._record(labels, authors, None, "feedback"))
         return [
             refusal or Summary.of(request.labels, list(islice(statuses, len(request.labels))))
             for request, refusal in zip(requests, refusals, strict=True)
@@ -79,11 +83,11 @@ class Labels(Part):
         reports = [(label.transaction_id, label.reported_at) for label in labels]
         for at, why in impossible_times(reports, paid_at, time.time() if now is None else now):
             raise DataError(f"{place(at)} {why}. Correct it or leave it empty. No label was recorded.")
-        return Summary.of(labels, self._record(labels, now, "import"))
+        return Summary.of(labels, self._record(labels, _by_this_user(labels), now, "import"))
 
     def backfill(self, labels: Sequence[NewLabel]) -> int:
         """Labels that came with their payments. Returns how many were new."""
-        return self._record(labels, None, "backfill").count("recorded")
+        return self._record(labels, _by_this_user(labels), None, "backfill").count("recorded")
 
     def newest(self) -> int:
         """A sequence number, or 0 if there are no labels."""
@@ -98,21 +102,26 @@ class Labels(Part):
         found = self._tables.find("event_time", [label.transaction_id for label in labels])
         return {each: moment for each, (_, moment) in found.items()}
 
-    def _record(self, labels: Sequence[NewLabel], now: float | None, source: Source) -> list[Status]:
+    def _record(
+        self, labels: Sequence[NewLabel], authors: Sequence[str | None], now: float | None, channel: Channel
+    ) -> list[Status]:
         statuses: dict[int, Status] = {}
         for start in range(0, len(labels), _LABELS_PER_TRANSACTION):
             if start:
                 time.sleep(PAUSE_BETWEEN_WRITES)
             ids = [self._tables.ids.stored(label[0]) for label in labels[start : start + _LABELS_PER_TRANSACTION]]
             for positions in _rounds(ids, start):
-                written = repeating(partial(self._write, [labels[at] for at in positions], now, source))
+                written = repeating(partial(self._write, [(labels[at], authors[at]) for at in positions], now, channel))
                 statuses.update(zip(positions, written, strict=True))
         return [statuses[at] for at in range(len(labels))]
 
-    def _write(self, labels: Sequence[NewLabel], now: float | None, source: Source) -> list[Status]:
-        """The labels are of different payments. It raises Conflict if one of those has just had another."""
+    def _write(
+        self, labels: Sequence[tuple[NewLabel, str | None]], now: float | None, channel: Channel
+    ) -> list[Status]:
+        """Labels of different payments, with their authors. It raises Conflict if a payment has just had another."""
         now = time.time() if now is None else now
-        payments = {each: seq for each, (_, seq) in self._tables.find("seq", [label[0] for label in labels]).items()}
+        found = self._tables.find("seq", [label.transaction_id for label, _ in labels])
+        payments = {each: seq for each, (_, seq) in found.items()}
         earlier: dict[int, list[_StoredLabel]] = {payment: [] for payment in payments.values()}
         sql = f"SELECT payment, {', '.join(_StoredLabel._fields)} FROM labels WHERE payment IN (*)"
         for payment, *label in self._sql.among(sql, list(earlier)):
@@ -120,14 +129,14 @@ class Labels(Part):
         # History counts a label from the next whole hour. One that has just arrived should count at once.
         arrival = (self._ledger.payments.clock() or now) - HOUR
         statuses: list[Status] = []
-        rows, replaced = [], []
-        for transaction_id, is_fraud, reported_at in labels:
+        rows, replaced, hidden = [], [], self._ledger.hasher.cards_in
+        for (transaction_id, is_fraud, reported_at, source, note), author in labels:
             if (payment := payments.get(transaction_id)) is None:
                 statuses.append("unmatched")
                 continue
             current = next((label for label in earlier[payment] if label.in_force), None)
-            is_known = reported_at is None and current and (source == "backfill" or current.is_fraud == is_fraud)
-            is_repeat = (reported_at is not None or source == "import") and any(
+            is_known = reported_at is None and current and (channel == "backfill" or current.is_fraud == is_fraud)
+            is_repeat = (reported_at is not None or channel == "import") and any(
                 label[1:3] == (is_fraud, reported_at) and label.recorded_at != UNDATED for label in earlier[payment]
             )
             if is_known or is_repeat:
@@ -136,16 +145,21 @@ class Labels(Part):
             statuses.append("recorded")
             wins = current is None or reported_at is None or reported_at >= current.known_at
             replaces = current.seq if current and wins else None
-            recorded_at, dated = (UNDATED, None) if source == "backfill" else (now, arrival)
+            recorded_at, dated = (UNDATED, None) if channel == "backfill" else (now, arrival)
             if reported_at is not None:
                 recorded_at, dated = now, reported_at
             won, ordinal = int(wins), len(earlier[payment])
-            rows.append((payment, int(is_fraud), reported_at, recorded_at, won, replaces, won, dated, ordinal))
+            said = (author, source and hidden(source), note and hidden(note))
+            rows.append((payment, int(is_fraud), reported_at, recorded_at, won, replaces, won, dated, ordinal, *said))
             replaced += [] if replaces is None else [replaces]
         if rows:
             rows.sort()  # Two writers that took the same payments in different orders would wait for each other.
             self._sql.append(_TARGET, rows, "UPDATE labels SET in_force = 0 WHERE seq IN (*)", replaced)
         return statuses
+
+
+def _by_this_user(labels: Sequence[NewLabel]) -> list[str]:
+    return [Actor.of_this_process().name] * len(labels)
 
 
 def _rounds(ids: Sequence[str], first: int) -> Iterable[list[int]]:

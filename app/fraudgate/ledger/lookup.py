@@ -43,10 +43,15 @@ class FlaggedPayments(msgspec.Struct):
     older: int | None
 
 
-class Label(msgspec.Struct):
+class Label(msgspec.Struct, omit_defaults=True):
+    """`author`, `source` and `note` are left out where the label has none."""
+
     is_fraud: bool
     reported_at: str | None
     recorded_at: str | None
+    author: str | None = None
+    source: str | None = None
+    note: str | None = None
 
 
 class RecordedDecision(Result, frozen=True, kw_only=True):
@@ -77,17 +82,19 @@ class Lookup(Part):
             raise UnknownId([Problem("id", "matches no recorded decision")])
         stored, seq, recorded_at, name, inputs, packed, matched, reply = found
         configuration = self._ledger.configurations[name]
-        sql = "SELECT is_fraud, reported_at, recorded_at, in_force FROM labels WHERE payment = ? ORDER BY seq"
+        sql = """SELECT is_fraud, reported_at, recorded_at, in_force, author, source, note
+            FROM labels WHERE payment = ? ORDER BY seq"""
         labels = [
             (
                 Label(
                     bool(fraud),
                     None if reported is None else iso(reported),
                     None if at == UNDATED else iso(at),
+                    *said,
                 ),
                 in_force,
             )
-            for fraud, reported, at, in_force in self._sql.execute(sql, [seq])
+            for fraud, reported, at, in_force, *said in self._sql.execute(sql, [seq])
         ]
         numbers = [None if np.isnan(number) else float(str(number)) for number in np.frombuffer(packed, "<f4")]
         features = dict(zip(configuration.features, numbers, strict=True))

@@ -16,6 +16,7 @@ from fraudgate import logs
 from fraudgate.bundles.bundle import Bundle, locate
 from fraudgate.errors import FraudgateError, SettingsError, Unavailable
 from fraudgate.http.access import is_loopback
+from fraudgate.http.keyring import KeysRequired
 from fraudgate.ledger import Ledger
 from fraudgate.monitoring import Figures
 from fraudgate.server import worker
@@ -31,6 +32,7 @@ _MONITOR_NICENESS = 10
 """Not the lowest priority, since it holds a SQLite ledger's lock for a moment when it records the shadow."""
 _POINTER_RETRY_SECONDS = 2
 _SWAP_SECONDS = 3
+_ADOPTED = "adopted"
 
 
 class _Reload(NamedTuple):
@@ -45,6 +47,7 @@ class Supervisor:
     def __init__(self, *, model: Path | None, host: str, port: int, workers: int) -> None:
         self._model, self._host, self._port, self._count = model, host, port, workers
         self._metrics = Metrics(rows=workers + 1)
+        self._keys_required = KeysRequired()
         self._workers: dict[int, Child] = {}
         """By their rows of the metrics, from 1."""
         self._monitor: Child | None = None
@@ -63,7 +66,11 @@ class Supervisor:
         settings = self._settings()
         with self._bind() as self._listener:
             self._setup = Setup.read(settings)
-            self._setup.open(create=True)
+            if not is_loopback(self._host):
+                danger = f"Anyone who can reach {self._host} could score and read decisions."
+                self._setup.require_keys(f"{danger} Without keys, listen on 127.0.0.1.")
+                self._keys_required.turn_on()
+            self._setup.adopt("the service started", create=True)
             for number in STOP_SIGNALS:
                 signal.signal(number, lambda *_: None)
             self._listener.listen(BACKLOG)
@@ -91,11 +98,6 @@ class Supervisor:
 
     def _settings(self) -> Settings:
         settings = Settings.load(model=self._model)
-        if not settings.has_keys and not is_loopback(self._host):
-            raise SettingsError(
-                f"Anyone who can reach {self._host} could score and read decisions. Set FRAUDGATE_API_KEYS and "
-                "FRAUDGATE_ADMIN_KEYS, or listen on 127.0.0.1."
-            )
         for name in masked_names():
             logs.warning(
                 "setting_masked",
@@ -125,7 +127,7 @@ class Supervisor:
                 heartbeat_due = time.monotonic() + HEARTBEAT_SECONDS
                 self._kill_stuck_children()
                 self._follow_pointer()
-            if not self._announce_by:
+            if not self._announce_by and self._reload and not self._reload.child.process.is_alive():
                 self._finish_reload()
             self._announce_reload()
             self._keep_workers()
@@ -169,47 +171,47 @@ class Supervisor:
 
     def _begin_reload(self, pointed_at: Path | None) -> None:
         """With `pointed_at`, only the model store's pointer has moved."""
-        if self._reload:
-            self._reload.child.kill()
-            self._reload = None
+        self._finish_reload(is_overtaken=True)
         serving = self._setup
         try:
             setup = serving._replace(bundle=Bundle.read(pointed_at)) if pointed_at else Setup.read(self._settings())
             if bool(setup.certificate) != bool(serving.certificate):
                 raise SettingsError("Turning HTTPS on or off needs a restart, since every caller's address changes.")
-            if serving.settings.has_keys and not setup.settings.has_keys:
-                raise SettingsError("Removing every key needs a restart, since it opens every route.")
             create = setup.settings.ledger != serving.settings.ledger
-            child = self._fork(partial(self._try_out, setup, create))
+            occasion = "the model store's current bundle changed" if pointed_at else "the service reloaded"
+            child = self._fork(partial(self._try_out, setup, create, occasion))
         except Exception as error:
             self._reject(error, pointed_at)
         else:
             self._reload = _Reload(setup, child, follows_pointer=pointed_at is not None)
             logs.info("reloading", "Opening the ledger with the new settings and bundle. The old ones still serve.")
 
-    def _try_out(self, setup: Setup, create: bool, supervisor: Parent) -> int:
+    def _try_out(self, setup: Setup, create: bool, occasion: str, supervisor: Parent) -> int:
         self._listener.close()
         supervisor.heartbeat_from_a_thread()
         try:
-            setup.open(create=create)
+            if self._keys_required or self._setup.settings.has_keys:
+                setup.require_keys("Removing every key needs a restart, since it opens every route.")
+            setup.adopt(occasion, create=create, then=partial(supervisor.send_result, _ADOPTED))
         except (FraudgateError, OSError) as error:
             supervisor.send_result(str(error))
             return os.EX_TEMPFAIL if isinstance(error, Unavailable | OSError) else os.EX_CONFIG
         except Exception as error:
             logs.failure("reload_failed", "The new setup could not be opened.", error)
             return os.EX_CONFIG
-        supervisor.send_result("opened")
         return os.EX_OK
 
-    def _finish_reload(self) -> None:
-        if not self._reload or self._reload.child.process.is_alive():
+    def _finish_reload(self, *, is_overtaken: bool = False) -> None:
+        """One that the change log already has is applied, even if a newer reload has overtaken it."""
+        if not self._reload:
             return
         (setup, child, follows_pointer), self._reload = self._reload, None
         result, code = child.read_result(), child.process.exitcode
         child.kill()
-        if (result, code) != ("opened", os.EX_OK):
+        if not result.startswith(_ADOPTED):
             kind = FraudgateError if code == os.EX_CONFIG else Unavailable
-            self._reject(kind(result or "Its check did not finish."), setup.folder if follows_pointer else None)
+            if not is_overtaken:
+                self._reject(kind(result or "Its check did not finish."), setup.folder if follows_pointer else None)
             return
         if not setup.settings.has_ledger_of(self._setup.settings):
             logs.warning("ledger_changed", "FRAUDGATE_LEDGER has changed. The new one knows none of the old one's ids.")
@@ -272,7 +274,7 @@ class Supervisor:
     def _be_worker(self, row: int, supervisor: Parent) -> int:
         self._metrics.write_to(row)
         try:
-            worker.run(self._setup, self._listener, self._metrics, supervisor)
+            worker.run(self._setup, self._listener, self._metrics, self._keys_required, supervisor)
         except Exception as error:
             logs.failure("worker_failed", "A worker failed.", error)
             return 1

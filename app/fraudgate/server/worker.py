@@ -16,7 +16,9 @@ import uvloop
 from fraudgate import logs
 from fraudgate.gate import Gate
 from fraudgate.http.app import App
+from fraudgate.http.keyring import Keyring, KeysRequired
 from fraudgate.http.service import Service
+from fraudgate.ledger import Ledger
 from fraudgate.server.children import HEARTBEAT_SECONDS, Parent
 from fraudgate.server.listener import Listener
 from fraudgate.server.metrics import Metrics
@@ -50,13 +52,15 @@ class _Server(uvicorn.Server):
         self.listener.start()
 
 
-def run(setup: Setup, bound: socket.socket, metrics: Metrics, supervisor: Parent) -> None:
+def run(setup: Setup, bound: socket.socket, metrics: Metrics, keys_required: KeysRequired, supervisor: Parent) -> None:
     # A thread that is busy with a long batch then holds up the event loop for a millisecond at a time.
     sys.setswitchinterval(0.001)
-    uvloop.run(_serve(setup, bound, metrics, supervisor))
+    uvloop.run(_serve(setup, bound, metrics, keys_required, supervisor))
 
 
-async def _serve(setup: Setup, bound: socket.socket, metrics: Metrics, supervisor: Parent) -> None:
+async def _serve(
+    setup: Setup, bound: socket.socket, metrics: Metrics, keys_required: KeysRequired, supervisor: Parent
+) -> None:
     loop = asyncio.get_running_loop()
 
     def heartbeat() -> None:
@@ -66,8 +70,12 @@ async def _serve(setup: Setup, bound: socket.socket, metrics: Metrics, superviso
     def configure(latest: Setup, tls: ssl.SSLContext | None) -> None:
         server.config.timeout_lame_duck, server.listener.tls = latest.settings.drain_seconds, tls
 
-    def use(latest: Setup, gate: Gate, tls: ssl.SSLContext | None) -> None:
-        service.use(latest.settings, gate)
+    def prepare(latest: Setup, ledger: Ledger | None = None) -> tuple[Gate, Keyring]:
+        gate = latest.open(ledger)
+        return gate, Keyring(latest.settings, gate.ledger, keys_required)
+
+    def use(latest: Setup, gate: Gate, keyring: Keyring, tls: ssl.SSLContext | None) -> None:
+        service.use(latest.settings, gate, keyring)
         configure(latest, tls)
         supervisor.confirm()
         loop.call_later(5, gc.collect)  # The old gate, once its last request has ended.
@@ -79,7 +87,7 @@ async def _serve(setup: Setup, bound: socket.socket, metrics: Metrics, superviso
                 while not supervisor.has_message(pause):
                     try:
                         kept = service.gate.ledger if latest.settings.has_ledger_of(service.settings) else None
-                        loop.call_soon_threadsafe(use, latest, latest.open(kept, to_serve=True), _tls_of(latest))
+                        loop.call_soon_threadsafe(use, latest, *prepare(latest, kept), _tls_of(latest))
                         break
                     except Exception as error:
                         logs.failure("reload_delayed", "Trying again.", error)
@@ -90,11 +98,11 @@ async def _serve(setup: Setup, bound: socket.socket, metrics: Metrics, superviso
 
     heartbeat()
     with ThreadPoolExecutor(1) as opening:  # The heartbeat must go on while this waits for the ledger.
-        gate = await loop.run_in_executor(opening, partial(setup.open, to_serve=True))
-    service = Service(setup.settings, gate, metrics, lambda: server.should_exit)
+        gate, keyring = await loop.run_in_executor(opening, prepare, setup)
+    service = Service(setup.settings, gate, keyring, metrics, lambda: server.should_exit)
     server: _Server = _Server(service, bound)
     configure(setup, _tls_of(setup))
-    del gate
+    del gate, keyring
     threading.Thread(target=follow_supervisor, name="reload", daemon=True).start()
     watching = asyncio.gather(service.watch_ledger(), service.follow_changes())
     gc.freeze()  # Collections then skip the objects of start-up.
