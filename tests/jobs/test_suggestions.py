@@ -19,9 +19,9 @@ from fraudgate_training.data.simulation import simulate
 FIELDS = '[fields]\n"shop note" = "text"\nserial = "number"\n'
 
 
-def invoke(*arguments, **settings):
-    done = CliRunner().invoke(app, list(map(str, arguments)), env=settings, catch_exceptions=False)
-    assert done.exit_code == 0, done.stderr
+def invoke(*arguments, status=0, **settings):
+    done = CliRunner().invoke(app, list(map(str, arguments)), env=settings)
+    assert done.exit_code == status, (done.exception, done.stderr)
     return done
 
 
@@ -122,6 +122,12 @@ def test_frauds_on_a_few_cards_are_not_enough(good, suggest):
     rules, done = suggest(with_attack(good).with_columns(few))
     assert rules == []
     assert "fewer than 7 payers" in done.stderr
+
+
+def test_a_file_of_frauds_alone_is_refused(good, suggest):
+    rules, done = suggest(with_attack(good).filter(is_fraud=1), status=1)
+    assert rules == []
+    assert "no good or pending payments" in str(done.exception)
 
 
 def test_no_rule_learns_the_date(good, suggest):

@@ -60,8 +60,8 @@ def suggest(
         sample, schema = sample_of(found.cases, found.policy, found.schema, probes), found.schema
     if sample is None:
         raise DataError(
-            f"{data or 'The ledger'} has no payments for this bundle that were good or approved. "
-            "Give a labelled file, or backfill one."
+            f"{data or 'The ledger'} has no good or pending payments for this bundle, so nothing shows what a rule "
+            "would cost. Give a labelled file that has the good payments too, or backfill one."
         )
     warn(
         f'{count:,} payments were recorded without "{name}", so no rule can use it on them.'

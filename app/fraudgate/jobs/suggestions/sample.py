@@ -68,7 +68,10 @@ def entities_of(payments: Payments, places: Ints, schema: Schema) -> dict[str, I
 
 
 def sample_of(cases: Iterable[Cases], policy: Policy, schema: Schema, probes: Mapping[Decision, str]) -> Sample | None:
-    """`probes` names the policy's shadow rule with the condition PROBE for each action."""
+    """`probes` names the policy's shadow rule with the condition PROBE for each action.
+
+    None if no payment is good or pending, since stopping every payment would then look free.
+    """
     assert policy.rulebook
     names, layout = _usable(policy.rulebook.scope.names, schema), Layout(schema, are_hashed=False)
     frauds, others = _Reservoir(MOST_FRAUDS), _Reservoir(min(MOST_OTHERS, MOST_CELLS // len(names)))
@@ -98,8 +101,9 @@ def sample_of(cases: Iterable[Cases], policy: Policy, schema: Schema, probes: Ma
         is_approved = policy.settle(ruling, probabilities, payments.amounts).actions == APPROVE
         frauds.add(part, is_fraud[rows] & is_approved)
         others.add(part, ~is_fraud[rows])
-    if not (parts := frauds.parts + others.parts):
+    if not others.parts:
         return None
+    parts = frauds.parts + others.parts
     whole = {key: np.concatenate([part.pop(key) for part in parts]) for key in list(parts[0])}
     is_missed = whole["label"] == 1
     return Sample(
