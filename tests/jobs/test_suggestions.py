@@ -83,7 +83,7 @@ def test_a_rule_for_pending_payments_can_be_applied_and_stops_the_next_fraud(goo
             assert (
                 gate.score(requests[-1] | {"transaction_id": f"next-{expected}", "shop note": given}).rule == expected
             )
-    assert invoke("policy", "suggest").stdout == ""
+    assert invoke("policy", "suggest", "--with-policy").stdout == FIELDS.rstrip() + proposed
 
 
 def test_the_saving_is_that_of_all_later_payments_though_only_a_sample_is_searched(good, suggest, monkeypatch):

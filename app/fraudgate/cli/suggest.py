@@ -24,6 +24,7 @@ commands = typer.Typer()
 @commands.command()
 def suggest(
     data: Labelled = None,
+    with_policy: Annotated[bool, typer.Option("--with-policy", help="Print the policy in force first.")] = False,
     days: Annotated[int, typer.Option(min=1, help="Use the frauds of this many days, up to the latest missed.")] = 14,
     rules: Annotated[int, typer.Option(min=1, max=5, help="The most rules to propose.")] = 3,
     expires_days: Annotated[int, typer.Option(min=1, max=366, help="How long the rules last, from now.")] = 14,
@@ -41,6 +42,9 @@ def suggest(
     settings, now, gaps = Settings.load(model=model), time.time(), Counter[str]()
     with ledger_if_any(settings) as ledger:
         in_force = policy_in_force(ledger, pinned_policy(settings), as_served=True)
+    if with_policy:
+        # It is printed before anything can fail, since applying an empty file would remove every rule.
+        typer.echo(in_force.text, nl=False)
 
     @contextmanager
     def reading(step: str, added: "Mapping[str, Candidate]", gaps: Counter[str]) -> Iterator[Past]:
@@ -88,10 +92,9 @@ def suggest(
     for name, each in zip(added, kept, strict=False):
         typer.echo(wording.proposal(name, each, periods, now + expires_days * DAY), nl=False)
     costs = ", ".join(f"{name}={value:g}" for name, value in settings.costs.as_variables().items() if value)
-    _say(
-        f"Of {len(added)} rule(s) found, {len(kept)} proposed, best first, at {costs}. "
-        "Append the output to that of `fraudgate policy show`, and give the file to `fraudgate policy apply`."
-    )
+    _say(f"Of {len(added)} rule(s) found, {len(kept)} proposed, best first, at {costs}.")
+    if not with_policy:
+        _say("Append them to the output of `fraudgate policy show`, or pass --with-policy, before `policy apply`.")
 
 
 def _say(explanation: str) -> None:

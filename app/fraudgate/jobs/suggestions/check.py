@@ -13,7 +13,7 @@ from fraudgate.decisions.whatif import Scored
 from fraudgate.inputs.schema import Schema
 from fraudgate.jobs.cases import Cases, scored
 from fraudgate.jobs.suggestions.periods import FEWEST_PAYERS_TO_CHECK, Periods, group_sizes, likely_good
-from fraudgate.jobs.suggestions.sample import entities_of, moments_of, savings
+from fraudgate.jobs.suggestions.sample import entities_of, moments_of, saved_by
 from fraudgate.jobs.suggestions.search import Candidate
 
 _WEIGHT_WITHIN_A_BURST = 0.2
@@ -95,9 +95,9 @@ class _Trial:
         self._periods = [each(moments) for each in (periods.older, periods.finding, periods.later, periods.newest)]
 
     def matches(self, name: str) -> Flags:
-        rulebook, ruling, found = self._scored.policy.rulebook, self._scored.ruling, np.zeros_like(self._is_fraud)
-        if rulebook and ruling:
-            found[ruling.rows] = ruling.matches[[step.name for step in rulebook.steps.all].index(name)]
+        found = np.zeros_like(self._is_fraud)
+        if ruling := self._scored.ruling:
+            found[ruling.matching(name)] = True
         return found
 
     def judge(self, name: str, rule: Candidate, is_left: Flags) -> Suggestion:
@@ -125,10 +125,9 @@ class _Trial:
 
     def _gains_by_payer(self, name: str, frauds: Flags) -> list[float]:
         """For each payer on whose frauds the rule saves something."""
-        chosen, payers = self._scored.take(frauds), self._payers[frauds]
-        if not (len(chosen) and chosen.ruling):
+        if not frauds.any():
             return []
-        gains = savings(chosen.policy, chosen.ruling, name, chosen.probabilities, chosen.payments.amounts)[:, 1]
+        gains, payers = saved_by(name, self._scored.take(frauds)), self._payers[frauds]
         sums = np.bincount(np.unique(payers, return_inverse=True)[1], gains)
         return [each for each in sums.tolist() if each > 0]
 

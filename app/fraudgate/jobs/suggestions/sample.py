@@ -8,10 +8,11 @@ import numpy as np
 
 from fraudgate.arrays import Flags, Floats, Ints
 from fraudgate.decisions.actions import APPROVE, Decision
+from fraudgate.decisions.backtest import savings
 from fraudgate.decisions.costs import Costs
 from fraudgate.decisions.facts import ANOMALY, PROBABILITY, Facts, Layout
 from fraudgate.decisions.policy import Policy
-from fraudgate.decisions.ruling import Ruling
+from fraudgate.decisions.whatif import Scored
 from fraudgate.inputs.expressions.compiling import Name
 from fraudgate.inputs.payments import Payments
 from fraudgate.inputs.schema import Schema
@@ -86,7 +87,12 @@ def sample_of(cases: Iterable[Cases], policy: Policy, schema: Schema, probes: Ma
         anomalies = None if each.anomalies is None else each.anomalies[rows]
         facts = Facts(layout, payments, history, probabilities, anomalies)
         ruling = policy.match(payments, probabilities, history, anomalies)
-        assert ruling
+        if_good, if_fraud = (
+            Scored(
+                probabilities, payments, np.full(len(rows), label), each.estimated[rows], policy=policy, ruling=ruling
+            )
+            for label in (0.0, 1.0)
+        )
         part: dict[Any, Any] = {
             "draw": draws[rows],
             "moment": moments_of(each)[rows],
@@ -94,7 +100,7 @@ def sample_of(cases: Iterable[Cases], policy: Policy, schema: Schema, probes: Ma
             **{("column", key): _column(facts, name) for key, name in names.items()},
             **{("entity", key): ids for key, ids in entities_of(payments, each.places[rows], schema).items()},
             **{
-                action: savings(policy, ruling, name, probabilities, payments.amounts)
+                action: np.column_stack([saved_by(name, if_good), saved_by(name, if_fraud)])
                 for action, name in probes.items()
             },
         }
@@ -130,22 +136,19 @@ def _usable(names: Mapping[str, Name], schema: Schema) -> dict[str, Name]:
 
 
 def _column(facts: Facts, name: Name) -> Any:
-    if name.type != "text":
-        return np.full(facts.size, facts[name.key], np.float32)
-    codes, values = facts.texts(name.key)
-    return np.array(values, object)[codes]
+    column = facts[name.key]
+    return np.array(column, object) if name.type == "text" else np.full(facts.size, column, np.float32)
 
 
-def savings(policy: Policy, ruling: Ruling, rule: str, probabilities: Floats, amounts: Floats) -> Floats:
-    """What making a shadow rule live saves on each payment, if it is good and if it is a fraud. All must match it."""
-    assert policy.rulebook
-    steps = policy.rulebook.steps
-    live = steps.with_mode([step.name for step in steps.all].index(rule), "live").ruling(
-        ruling.matches, ruling.segments
-    )
-    before, after = (policy.settle(each, probabilities, amounts) for each in (ruling, live))
-    outcomes = np.zeros(len(amounts)), np.ones(len(amounts))
-    return np.column_stack([before.incurred(frauds) - after.incurred(frauds) for frauds in outcomes])
+def saved_by(rule: str, scored: Scored) -> Floats:
+    """What the backtest says that a rule saves on each payment."""
+    saved, policy = np.zeros(len(scored)), scored.policy
+    if policy.rulebook and scored.ruling:
+        decisions = policy.settle(scored.ruling, scored.probabilities, scored.payments.amounts)
+        step = next(step for step in policy.rulebook.steps if step.name == rule)
+        rows, saved_on_rows, _ = savings(scored, decisions, scored.ruling, step)
+        saved[rows] = saved_on_rows
+    return saved
 
 
 class _Reservoir:
