@@ -212,7 +212,7 @@ class Replay:
         scorer, newest = self.scorers[LOOP], self.ledger.payments.newest()
         drift = measure_drift(self.ledger, scorer.bundle, scorer.model.name, newest)
         settled = settled_decisions(self.ledger, newest, maturity=self.plan.delay * DAY, now=now)
-        outcomes = None if settled is None else summarise(settled, scorer.costs)
+        outcomes = None if settled is None else summarise(self.ledger, settled)
         self.checks.append(
             msgspec.to_builtins({"day": day, "drift": drift, "outcomes": outcomes, "alarms": alarms(drift, outcomes)})
         )

@@ -15,6 +15,7 @@ from fraudgate.monitoring.shadow import ROWS_PER_STEP
 from fraudgate.settings import Settings
 from harness import eventually
 from ledger_sql import sql
+from unlabelled import without_labels
 
 
 @pytest.fixture
@@ -82,6 +83,25 @@ def test_a_fraud_that_looks_ordinary_shows_only_once_it_is_labelled(watching, sq
     assert measure().alarms == []  # Chargebacks without the approvals around them are no fair sample.
     report(sqlite, results, frauds)
     assert measure().alarms == ["calibration", "cost"]
+
+
+def test_raising_a_cost_does_not_reprice_past_decisions(watching, sqlite, bundle):
+    transactions, frauds = payments(3000, 1)
+    report(sqlite, decide(sqlite, bundle, transactions), frauds)
+    before, after = watching(bundle)(), watching(bundle, C_FN=5000)()
+    assert (after.outcomes, after.alarms) == (before.outcomes, [])
+
+
+def test_payments_without_a_probability_raise_no_alarm_and_still_price_a_shadow(watching, ledger, store, bundle, plain):
+    unlabelled = without_labels(bundle)
+    measure = watching(unlabelled, FRAUDGATE_SHADOW=plain / "bundle", **store)
+    measure()
+    transactions, frauds = payments(600, 1)
+    results = decide(ledger, unlabelled, transactions)
+    report(ledger, results, frauds)
+    figures = measure()
+    assert (figures.outcomes, figures.alarms, figures.shadow.labelled) == (None, [], 600)
+    assert figures.shadow.cost < figures.shadow.live_cost
 
 
 def test_a_few_payments_or_another_bundles_are_not_measured(watching, sqlite, bundle, rival):

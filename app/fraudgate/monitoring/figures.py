@@ -31,7 +31,7 @@ class Drift(msgspec.Struct, frozen=True):
 
 
 class Outcomes(msgspec.Struct, frozen=True):
-    """The latest decisions that are old enough to have their labels."""
+    """The cost rule's latest decisions that are old enough to have their labels, at the costs of their time."""
 
     payments: int
     frauds: float

@@ -71,9 +71,9 @@ class Monitor:
 
             self._outcomes_due = time.monotonic() + _INTERVALS_PER_OUTCOMES * settings.monitor_seconds
             settled = settled_decisions(ledger, newest, maturity=maturity, now=now)
-            outcomes = None if settled is None else summarise(settled, settings.costs)
+            outcomes = None if settled is None else summarise(ledger, settled)
             self._figures = replace(self._figures, outcomes=outcomes)
-            if outcomes and settled is not None and self._follower:
+            if settled is not None and settled.height and self._follower:
                 self._follower.compare(settled)
         self._figures = replace(self._figures, measured_at=now)
 

@@ -3,8 +3,8 @@
 import numpy as np
 import polars as pl
 
-from fraudgate.arrays import Floats
-from fraudgate.decisions.costs import Costs
+from fraudgate.decisions.actions import CHALLENGE
+from fraudgate.decisions.costs import Costs, Tariff
 from fraudgate.ledger import Ledger
 from fraudgate.ledger.outcomes import PENDING
 from fraudgate.monitoring.figures import Outcomes
@@ -23,7 +23,11 @@ def settled_decisions(ledger: Ledger, newest: int, *, maturity: float, now: floa
     week_ago = ledger.payments.last_before(ledger.payments.time_at(through) - PERIOD, through)
     after = max(week_ago, through - MOST_PAYMENTS)
     chunks = list(ledger.outcomes.read(after=after, through=through, now=now))
-    return pl.concat(chunks).drop_nulls(["decision", "label"]) if chunks else None
+    if not chunks:
+        return None
+    return (
+        pl.concat(chunks).with_columns(pl.col("probability", "label").fill_nan(None)).drop_nulls(["decision", "label"])
+    )
 
 
 def _halfway_if_settled(ledger: Ledger, after: int, newest: int) -> int:
@@ -33,23 +37,36 @@ def _halfway_if_settled(ledger: Ledger, after: int, newest: int) -> int:
     return after if any(PENDING in chunk["label_source"] for chunk in chunks) else probe
 
 
-def cost_of(decisions: pl.DataFrame, costs: Costs, *, decision: str = "decision", truth: str = "label") -> float:
-    return float(costs.incurred(decisions[decision].to_numpy(), decisions[truth].to_numpy(), _amounts(decisions)).sum())
+def recorded_tariff(ledger: Ledger, decisions: pl.DataFrame) -> Tariff:
+    """Each payment's prices as they were when it was decided, in its segment. There must be at least one."""
+    pairs = list(zip(decisions["policy"].to_list(), decisions["segment"].to_list(), strict=True))
+    places = {pair: at for at, pair in enumerate(dict.fromkeys(pairs))}
+    columns = []
+    for name, segment in places:
+        configuration = ledger.configurations[name]
+        columns.append((configuration.segments.get(segment) or configuration.costs or Costs()).as_column)
+    variables = np.hstack(columns).take([places[pair] for pair in pairs], axis=1)
+    return Tariff(variables, decisions["amount"].to_numpy().astype(np.float64))
 
 
-def _amounts(decisions: pl.DataFrame) -> Floats:
-    return decisions["amount"].to_numpy().astype(np.float64)
+def summarise(ledger: Ledger, settled: pl.DataFrame) -> Outcomes | None:
+    """Only the decisions that test the model count.
 
-
-def summarise(decisions: pl.DataFrame, costs: Costs) -> Outcomes | None:
+    A rule acts on what the model does not know. A challenge leaves labels mostly for the payers who passed it, so
+    it would make any model seem to expect too many frauds.
+    """
+    decisions = settled.filter(
+        pl.col("rule").is_null(), pl.col("probability").is_not_null(), pl.col("decision") != CHALLENGE
+    )
     if decisions.is_empty():
         return None
-    missed, _ = costs.of_mistakes(_amounts(decisions))
+    actions, labels, probabilities = (decisions[name].to_numpy() for name in ("decision", "label", "probability"))
+    tariff = recorded_tariff(ledger, decisions)
     return Outcomes(
         payments=decisions.height,
-        frauds=float(decisions["label"].sum()),
-        expected_frauds=float(decisions["probability"].sum()),
-        cost=cost_of(decisions, costs),
-        expected_cost=cost_of(decisions, costs, truth="probability"),
-        cost_of_a_miss=float(np.average(missed, weights=decisions["probability"].to_numpy() + 1e-12)),
+        frauds=float(labels.sum()),
+        expected_frauds=float(probabilities.sum()),
+        cost=float(tariff.incurred(actions, labels).sum()),
+        expected_cost=float(tariff.incurred(actions, probabilities).sum()),
+        cost_of_a_miss=float(np.average(tariff.prices.missed_fraud, weights=probabilities + 1e-12)),
     )

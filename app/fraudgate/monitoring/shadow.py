@@ -26,6 +26,8 @@ ROWS_PER_STEP = 1000
 
 def shadow_scorer(folder: Path, live: Schema, settings: Settings) -> Scorer:
     bundle = Bundle.read(folder)
+    if not bundle.manifest.gives_probabilities:
+        raise BundleError(f"{folder} was trained without labels, and has no probability to compare. Name another.")
     cause = live.lacks_for(bundle.schema)
     if Recipe.of(bundle.schema) not in (None, Recipe.of(live)):
         cause = cause or "its history features are for other entities, or another label_delay"
@@ -71,18 +73,18 @@ class Follower:
         )
 
     def compare(self, settled: "pl.DataFrame") -> None:
-        """Compute the cost of the shadow's decisions and of the live ones, on the settled payments that both scored."""
+        """Price the shadow's decisions and the live ones alike, on the settled payments that both scored."""
         import polars as pl  # Not loaded until there are labels.
 
-        from fraudgate.monitoring.results import cost_of
+        from fraudgate.monitoring.results import recorded_tariff
 
         seqs = settled["seq"].to_list()
         recorded = list(self._ledger.shadow_scores.actions(self._configuration, min(seqs), max(seqs)).items())
         both = settled.join(pl.DataFrame(recorded, {"seq": pl.Int64, "shadow": pl.Int64}, orient="row"), on="seq")
-        costs = self._steering.scorer.costs
-        self.figures = replace(
-            self.figures,
-            labelled=both.height,
-            cost=cost_of(both, costs, decision="shadow"),
-            live_cost=cost_of(both, costs),
-        )
+        cost = live_cost = 0.0
+        if both.height:
+            tariff, labels = recorded_tariff(self._ledger, both), both["label"].to_numpy()
+            cost, live_cost = (
+                float(tariff.incurred(both[side].to_numpy(), labels).sum()) for side in ("shadow", "decision")
+            )
+        self.figures = replace(self.figures, labelled=both.height, cost=cost, live_cost=live_cost)
