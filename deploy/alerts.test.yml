@@ -196,12 +196,14 @@ tests:
       - { series: 'fraudgate_cost{job="fraudgate",instance="b",name="C_FN"}', values: 50x20 }
       - { series: 'fraudgate_cost{job="fraudgate",instance="a",name="C_FP"}', values: 1x20 }
       - { series: 'fraudgate_cost{job="fraudgate",instance="b",name="C_FP"}', values: 1x20 }
+      - { series: 'fraudgate_cost{job="fraudgate",instance="b",name="C_CHALLENGE"}', values: 0x20 }
     promql_expr_test:
       - expr: *firing
         eval_time: 11m
         exp_samples:
           - { labels: '{alertname="FraudgateModelsDisagree"}', value: 1 }
           - { labels: '{alertname="FraudgateCostsDisagree",name="C_FN"}', value: 1 }
+          - { labels: '{alertname="FraudgateCostsDisagree",name="C_CHALLENGE"}', value: 1 }
 
   - name: a rejected reload and a dead worker are reported, and then forgotten
     interval: 1m

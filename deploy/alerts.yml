@@ -114,7 +114,11 @@ groups:
           runbook: docs/runbook.md#fraudgatemodelsdisagree
 
       - alert: FraudgateCostsDisagree
-        expr: max by (job, namespace, name) (fraudgate_cost) != min by (job, namespace, name) (fraudgate_cost)
+        # The challenge's costs have no series on a replica that does not set them.
+        expr: >
+          max by (job, namespace, name) (fraudgate_cost) != min by (job, namespace, name) (fraudgate_cost)
+          or count by (job, namespace, name) (fraudgate_cost{name="C_CHALLENGE"})
+            != on (job, namespace) group_left count by (job, namespace) (fraudgate_cost{name="C_FN"})
         for: 10m
         labels: { severity: warning }
         annotations:

@@ -87,8 +87,10 @@ def test_the_dashboards_queries_are_valid_promql():
 def test_rules_and_dashboard_name_only_metrics_and_label_values_that_the_service_exposes(serve):
     families = list(text_string_to_metric_families(serve().get("/metrics").text))
     samples = [sample for family in families for sample in family.samples]
-    # A gauge has no sample until there is something to measure.
-    names = {sample.name for sample in samples} | {family.name for family in families if family.type == "gauge"}
+    # A gauge has no sample until there is something to measure, nor has a counter of rules until there is a rule.
+    names = {sample.name for sample in samples} | {
+        family.name + "_total" * (family.type == "counter") for family in families if not family.samples
+    }
     labels = {label for sample in samples for label in sample.labels.items()}
     queries = " ".join([rule["expr"] for rule in rules()] + dashboard_queries())
     named = set(re.findall(r"\bfraudgate_\w+", queries))

@@ -22,3 +22,6 @@ configMapGenerator:
       - C_FN_RATE=0
       - C_FP_RATE=0
       - C_REVIEW=
+      - C_CHALLENGE=
+      - CHALLENGE_STOP_RATE=
+      - CHALLENGE_ABANDON_RATE=

@@ -8,8 +8,9 @@ from hypothesis import strategies as st
 from fraudgate import Costs
 from fraudgate.decisions import actions
 from fraudgate.decisions.actions import APPROVE, DECLINE, NAMES
+from fraudgate.decisions.budgets import Budget, costs_for
 from fraudgate.decisions.policy import Policy
-from fraudgate.decisions.whatif import Budget, Scored, costs_for
+from fraudgate.decisions.whatif import Scored
 from fraudgate.errors import SettingsError
 from fraudgate.inputs.payments import Payments
 

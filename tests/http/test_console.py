@@ -6,7 +6,10 @@ import shutil
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
+from fraudgate.bundles.bundle import Bundle
+from fraudgate.ledger import Actor, Ledger
 from harness import Service
+from unlabelled import without_labels
 
 MARKUP = "<img src=x onerror=alert(1)><b>&amp;\"'</b>"
 ODD_IDS = [MARKUP, "..", "a/b?c=d#e %41+", "w" * 128]
@@ -172,6 +175,7 @@ def test_costs_follow_the_sliders_and_change_nothing(visit, busy):
     page.get_by_label("C_REVIEW", exact=True).fill("5")
     expect(page.locator("#costs-error")).to_contain_text("A review can never win")
     assert busy.get("/model").json()["costs"]["C_FN"] == 10
+    assert "challenge" not in page.content().lower()
 
 
 def test_review_lists_filters_and_finds(visit, busy):
@@ -215,6 +219,87 @@ def test_any_id_stays_text_and_can_be_found_and_labelled(visit, busy):
     page.get_by_label("Without a label").uncheck()
     expect(button(page, MARKUP)).to_be_visible()
     expect(page.locator("main img")).to_have_count(0)
+
+
+POLICY = f"""
+[fields]
+"billing.country" = "text"
+"customer.signed_up" = "time"
+
+[[segment]]
+name = "large"
+when = "amount > 1000"
+C_FN = 50
+
+[[rule]]
+name = "new-abroad"
+when = "billing.country = 'XX' and customer.signed_up is not null"
+then = "challenge"
+reason = '''{MARKUP}'''
+"""
+
+
+def test_the_challenge_rules_and_segments_show_in_every_panel(visit, serve, ulb_examples, tmp_path):
+    service = serve(C_CHALLENGE=0, CHALLENGE_STOP_RATE=0.95, CHALLENGE_ABANDON_RATE=0.1)
+    version = service.put("/admin/policy", content=POLICY).raise_for_status().json()["version"]
+    extras = {"billing": {"country": "XX"}, "customer": {"signed_up": "2026-01-01T00:00:00Z"}, "Amount": 1001}
+    service.post("/score", json=ulb_examples["legitimate"] | extras | {"transaction_id": "t-1"}).raise_for_status()
+    service.post("/score", json=ulb_examples["fraudulent"]).raise_for_status()
+    page = visit(service)
+    expect(page.locator("#mix")).to_have_text("Approve0 · 0%Challenge1 · 50%Review0 · 0%Decline1 · 50%")
+    expect(page.locator("#in-force")).to_contain_text(re.compile(f"Policy{version}.*C_CHALLENGE0"))
+
+    verdict = page.locator("#verdict")
+    expect(verdict).to_contain_text("Challenged above 1.04%. Declined above 64.3%.")
+    assert [zone.get_attribute("class") for zone in verdict.locator(".zones i").all()] == [
+        "approve",
+        "challenge",
+        "decline",
+    ]
+    button(page, "Legitimate example").click()
+    for name, text in (("billing.country", "XX"), ("customer.signed_up", "2026-01-01T00:00:00Z"), ("Amount", "1001")):
+        page.locator("#fields").get_by_label(name).fill(text)
+    button(page, "Score").click()
+    expect(verdict).to_contain_text("Decided byRule new-abroadSegmentlarge")
+    expect(verdict.locator(".reason")).to_have_text([MARKUP])
+
+    page.get_by_label("Decisions to list").select_option("Challenges")
+    expect(page.locator("#flagged .badge")).to_have_text(["challenge"])
+    expect(page.locator("#flagged")).to_contain_text("Rule new-abroadSegment large")
+    button(page, "t-1").click()
+    expect(page.locator(".record")).to_contain_text(
+        re.compile(f"Version{version}.*Rules that matchednew-abroad.*C_FN50")
+    )
+    expect(page.locator("main img")).to_have_count(0)
+
+    expect(page.get_by_role("row", name="Challenges").get_by_role("cell").first).to_have_text("1")
+    expect(page.locator("#segments tbody th")).to_have_text(["large", "(no segment)"])
+    expect(page.locator("#caveats")).to_contain_text("a rule stopped (1) have no label")
+    page.get_by_label("CHALLENGE_STOP_RATE slider").press("ArrowLeft")
+    expect(page.locator("#env")).to_contain_text("C_CHALLENGE=0\nCHALLENGE_STOP_RATE=0.94\n")
+    page.get_by_label("Challenge where that is cheapest").uncheck()
+    expect(page.locator("#env")).to_contain_text("C_CHALLENGE=\nCHALLENGE_STOP_RATE")
+
+    # A replica with another bundle may accept a policy that this one cannot use.
+    with Ledger(tmp_path / "fraudgate.db") as ledger:
+        ledger.changes.set(Actor("another replica"), "policy", "other", POLICY.replace("amount >", "colour >"))
+    expect(page.locator("#policy-problem")).to_contain_text(re.compile("the one before it still decides.*colour"))
+    assert service.metric("fraudgate_policy_rejected") == service.metric("fraudgate_policy_info", version=version) == 1
+
+
+def test_a_missing_probability_is_shown_as_such(visit, serve, plain, tmp_path):
+    without_labels(Bundle.read(plain / "bundle")).write(tmp_path / "bundle")
+    service = serve("--model", "bundle")
+    service.put(
+        "/admin/policy", content='[[rule]]\nname = "all"\nwhen = "amount > 0"\nthen = "review"'
+    ).raise_for_status()
+    service.post("/score", json={"a": 0, "b": 0, "noise": 0, "Amount": 5}).raise_for_status()
+    page = visit(service)
+    for panel in ("#verdict", "#flagged"):
+        expect(page.locator(panel)).to_contain_text("No probability")
+    expect(page.locator(".gauge")).to_have_count(0)
+    expect(page.locator("#costs-note")).to_contain_text("no fraud probability")
+    assert "NaN" not in page.content()
 
 
 def test_the_policy_stops_a_string_from_becoming_markup(browser, busy):

@@ -6,7 +6,7 @@ sums them all. A worker that replaces a dead one carries on in the same row.
 
 import mmap
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import accumulate
 
 import numpy as np
@@ -20,6 +20,8 @@ from fraudgate.decisions.actions import NAMES
 from fraudgate.decisions.scorer import Scorer
 from fraudgate.monitoring import SharedFigures
 from fraudgate.monitoring.exposition import families_of
+from fraudgate.server.policy_metrics import PolicyMetrics
+from fraudgate.steering import Steering
 
 ROUTES = (
     "/score",
@@ -142,6 +144,7 @@ class Metrics:
         self.reloads = Counter("fraudgate_reloads", "Reloads.", "outcome", ("applied", "rejected"))
         self.restarts = Counter("fraudgate_worker_restarts", "Workers that died and were replaced.")
         self.shared_figures = SharedFigures()
+        self._policy = PolicyMetrics(rows)
         self._families = [family for family in vars(self).values() if isinstance(family, Counter)]
         self._width = 0
         for family in self._families:
@@ -153,6 +156,11 @@ class Metrics:
         cells = memoryview(self._memory).cast("d")[row * self._width :]
         for family in self._families:
             family.bind(cells)
+        self._policy.write_to(row)
+
+    def follow(self, steering: Callable[[], Steering]) -> None:
+        """A worker says where to find its policy in force, which names the rules and segments that have series."""
+        self._policy.steering = steering
 
     def count(self, tally: Tally) -> None:
         for stage, seconds in tally.seconds.items():
@@ -163,6 +171,7 @@ class Metrics:
             for code, name in NAMES.items():
                 self.decisions.add(name, made.count(code))
         self.retries.add("", tally.retries)
+        self._policy.count(tally)
 
     def totals(self) -> Floats:
         return np.asarray(np.frombuffer(self._memory).reshape(-1, self._width).sum(axis=0))
@@ -170,6 +179,7 @@ class Metrics:
     def exposition(self, gauges: Iterable[Metric]) -> bytes:
         totals = self.totals()
         counted = [family.family(totals) for family in self._families]
+        counted += self._policy.families()
         return generate_latest(_Snapshot([*counted, *gauges, *families_of(self.shared_figures.latest())]))
 
 

@@ -5,20 +5,19 @@ from dataclasses import dataclass, replace
 import msgspec
 import numpy as np
 
-from fraudgate.arrays import Ints
+from fraudgate.arrays import Flags
 from fraudgate.decisions.actions import APPROVE
+from fraudgate.decisions.budgets import Budget, costs_for
 from fraudgate.decisions.costs import Costs
 from fraudgate.decisions.whatif import (
-    Budget,
     Consequences,
     Scored,
+    can_challenge,
     consequences,
-    costs_for,
     days_spanned,
     with_fraud_cost_scaled,
 )
 from fraudgate.errors import SettingsError
-from fraudgate.inputs.payments import Payments
 from fraudgate_training.evaluation.sample import Sample
 
 FEWEST_FRAUDS = 3
@@ -39,7 +38,7 @@ class OperatingPoint(msgspec.Struct, frozen=True):
     goal: str
     costs: dict[str, float | None]
     threshold: float
-    """The probability above which a payment of the median amount is declined."""
+    """The probability above which a payment of the median amount, in no segment, is declined."""
     chosen_on: Consequences
     measured_on: Consequences
     """Both are priced at the costs in force."""
@@ -57,21 +56,20 @@ def typical_threshold(sample: Sample, costs: Costs) -> float:
     return float(costs.thresholds(np.array([np.median(amounts) if costs.depend_on_amount else 0.0]))[0][0])
 
 
-def operating_points(sample: Sample, model: str, costs: Costs, limits: Limits) -> OperatingPoints:
-    dataset, rows = sample.dataset, sample.measured(model).nonzero()[0]
+def operating_points(sample: Sample, everything: Scored, limits: Limits) -> OperatingPoints:
+    dataset, rows, costs = sample.dataset, ~everything.without_probability, everything.policy.costs
     if (times := dataset.payments.times) is None:
-        first = dataset.groups[rows] % 2 == 0
+        first = dataset.groups % 2 == 0
         method = "Chosen on a random half of the rows and measured on the other half, with duplicates kept together."
     else:
-        first = times[rows] <= np.median(times[rows])
+        first = times <= np.median(times[rows])
         method = "Chosen on the earlier half of the rows and measured on the later half."
 
-    def scored(half: Ints) -> Scored:
-        days = limits.days and limits.days * len(half) / len(dataset) if times is None else days_spanned(times[half])
-        payments, estimated = Payments.of_amounts(dataset.payments.amounts[half]), np.zeros(len(half), np.bool_)
-        return Scored(sample.probabilities[model][half], payments, dataset.labels[half], estimated, days)
+    def scored(half: Flags) -> Scored:
+        days = limits.days and limits.days * float(half.mean()) if times is None else days_spanned(times[half])
+        return replace(everything.take(half), days=days)
 
-    validation, test = scored(rows[first]), scored(rows[~first])
+    validation, test = scored(rows & first), scored(rows & ~first)
     if min(min(half.labels.sum(), (1 - half.labels).sum()) for half in (validation, test)) < FEWEST_FRAUDS:
         return OperatingPoints("There are too few frauds to choose costs on some rows and measure them on others.")
     try:
@@ -89,6 +87,7 @@ def operating_points(sample: Sample, model: str, costs: Costs, limits: Limits) -
 def _chosen(validation: Scored, costs: Costs, limits: Limits) -> tuple[dict[str, Costs], list[str]]:
     # With a review band, C_FN moves reviews and not declines, so any limit on declines would review everything.
     goal = f"At most {100 * limits.false_positive_rate:g}% of good payments declined"
+    goal += " or lost at a challenge" * can_challenge(validation.policy)
     goal += ", with no reviews" * (costs.review is not None)
     budgets = {goal: (replace(costs, review=None), Budget(false_positive_rate=limits.false_positive_rate))}
     notes = []

@@ -11,9 +11,8 @@ from scipy.stats import beta
 
 from fraudgate.arrays import Flags, Floats, Ints, Matrix
 from fraudgate.bundles.runtime import Model
-from fraudgate.decisions.actions import APPROVE, REVIEW
-from fraudgate.decisions.costs import Costs
-from fraudgate.decisions.policy import Policy
+from fraudgate.decisions.actions import APPROVE, CHALLENGE, REVIEW
+from fraudgate.decisions.whatif import Scored
 from fraudgate.times import DAY
 from fraudgate_training.data.dataset import Dataset
 from fraudgate_training.evaluation.metrics import (
@@ -51,12 +50,12 @@ class CardPrecision(msgspec.Struct, frozen=True):
     best_possible: float
 
 
-class Performance(msgspec.Struct, frozen=True):
+class Performance(msgspec.Struct, frozen=True, omit_defaults=True):
     payments: int
     frauds: int
     expected_frauds: float
     confusion: Confusion
-    """A payment is flagged if it is declined or reviewed."""
+    """A payment is flagged if it is not approved."""
     reviews: int
     metrics: dict[str, Estimate]
     cost: float
@@ -69,6 +68,7 @@ class Performance(msgspec.Struct, frozen=True):
     curve: dict[str, list[float]]
     cost_curve: dict[str, list[float]]
     reliability: list[Band]
+    challenges: int = 0
 
 
 class Comparison(msgspec.Struct, frozen=True):
@@ -89,22 +89,22 @@ class Outcome(NamedTuple):
     measured: Flags
     decisions: Ints
     incurred: Floats
+    missed: Floats
+    refused: Floats
+    """What missing each payment as a fraud would cost in its segment, and what declining it wrongly would."""
 
     @classmethod
-    def of(cls, sample: Sample, model: str, costs: Costs) -> "Outcome":
-        payments = sample.dataset.payments
-        decisions = Policy(costs).decide(payments, sample.probabilities[model]).actions
-        incurred = costs.incurred(decisions, sample.dataset.labels, payments.amounts)
-        return cls(sample.measured(model), decisions, incurred)
+    def of(cls, scored: Scored) -> "Outcome":
+        decisions = scored.decisions_at(scored.policy.costs)
+        missed, refused = (np.broadcast_to(each, len(scored)) for each in decisions.tariff.prices[:2])
+        return cls(~scored.without_probability, decisions.actions, decisions.incurred(scored.labels), missed, refused)
 
 
-def performance(
-    sample: Sample, model: str, outcome: Outcome, costs: Costs, *, cards_per_day: int, seed: int
-) -> Performance:
+def performance(sample: Sample, model: str, outcome: Outcome, *, cards_per_day: int, seed: int) -> Performance:
     dataset, rows = sample.dataset, outcome.measured
     labels, probabilities, scores = dataset.labels[rows], sample.probabilities[model][rows], sample.scores[model][rows]
     confusion, ranking = Confusion.of(labels, outcome.decisions[rows] != APPROVE), Ranking(labels, scores)
-    missed, refused = costs.of_mistakes(dataset.payments.amounts[rows])
+    missed, refused = outcome.missed[rows], outcome.refused[rows]
     saved = missed * labels - outcome.incurred[rows]
     matrix = dataset.take(rows.nonzero()[0][:1024]).matrix(sample.bundle.manifest.encoder())
     graph = Model(sample.bundle, model, explaining=False)
@@ -115,6 +115,7 @@ def performance(
         expected_frauds=float(probabilities.sum()),
         confusion=confusion,
         reviews=int(np.sum(outcome.decisions[rows] == REVIEW)),
+        challenges=int(np.sum(outcome.decisions[rows] == CHALLENGE)),
         metrics=confusion.estimates(seed) | ranking.estimates(seed),
         cost=float(outcome.incurred[rows].sum()),
         cost_of_approving_all=float((missed * labels).sum()),
@@ -141,7 +142,7 @@ def comparisons(labels: Floats, outcomes: dict[str, Outcome], seed: int) -> list
 
 
 def _cost_curve(probabilities: Floats, if_approved: Floats, if_declined: Floats) -> dict[str, list[float]]:
-    """The cost of declining above one threshold, with no reviews."""
+    """The cost of declining above one threshold, with no other action and no rule."""
     first_approving = np.searchsorted(_THRESHOLDS, probabilities)
     change = np.bincount(first_approving, if_approved - if_declined, len(_THRESHOLDS))
     return {"threshold": _THRESHOLDS.tolist(), "cost": (if_declined.sum() + change.cumsum()).tolist()}

@@ -6,6 +6,7 @@ import msgspec
 import numpy as np
 
 from fraudgate.arrays import Floats, Ints
+from fraudgate.decisions.reasons import reason_of
 from fraudgate.decisions.scorer import Scorer
 from fraudgate.times import iso
 from fraudgate_training.evaluation.sample import Sample, chunks
@@ -104,6 +105,9 @@ def reason_counts(sample: Sample, scorer: Scorer, flagged: Ints, seed: int) -> R
     reasons = scorer.assess(part.payments, part.history).reasons if len(part) else {}
     alerts = Counter(reason.code for each in reasons.values() for reason in each)
     frauds = Counter(reason.code for row, each in reasons.items() if part.labels[row] for reason in each)
-    meanings = scorer.explainer.catalogue()
+    steps = scorer.policy.rulebook.steps if scorer.policy.rulebook else ()
+    meanings = {
+        reason_of(step).code: step.reason for step in steps if step.mode == "live"
+    } | scorer.explainer.catalogue()
     codes = [ReasonCount(code, meanings[code], count, frauds[code]) for code, count in alerts.most_common(_MOST_CODES)]
     return ReasonCounts(len(reasons), codes)

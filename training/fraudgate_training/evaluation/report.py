@@ -7,9 +7,11 @@ import msgspec
 import numpy as np
 
 from fraudgate.decisions.actions import APPROVE
+from fraudgate.decisions.backtest import StepResult, backtest
 from fraudgate.decisions.costs import Costs
-from fraudgate.decisions.scorer import Scorer
+from fraudgate.decisions.whatif import Consequences, by_segment, consequences, described
 from fraudgate_training.data import ulb
+from fraudgate_training.evaluation.deciding import scored_by_model, scorer_for
 from fraudgate_training.evaluation.metrics import RESAMPLES
 from fraudgate_training.evaluation.operating import Limits, OperatingPoints, operating_points, typical_threshold
 from fraudgate_training.evaluation.performance import Comparison, Outcome, Performance, comparisons, performance
@@ -26,7 +28,14 @@ class Report(msgspec.Struct, frozen=True):
     deciding_model: str
     costs: dict[str, float | None]
     threshold: float
-    """The probability above which a payment of the median amount is declined."""
+    """The probability above which a payment of the median amount, in no segment, is declined."""
+    policy: str | None
+    """What decides beside the base costs, in words."""
+    policy_version: str | None
+    totals: Consequences
+    segments: dict[str, Consequences]
+    rules: list[StepResult]
+    """These three are with the deciding model. Guards are among the rules."""
     resamples: int
     seed: int
     trained_on_share: float
@@ -54,33 +63,41 @@ def measure(
     if costs.depend_on_amount and sample.bundle.schema.amount is None:
         costs = replace(costs, false_negative_rate=0, false_positive_rate=0)
         notes.append("C_FN_RATE and C_FP_RATE are left out, as the schema names no amount.")
-    outcomes = {name: Outcome.of(sample, name, costs) for name in dict.fromkeys([model, *sample.probabilities])}
+    scorer, about_policy = scorer_for(sample, costs, model)
+    scored = scored_by_model(sample, scorer)
+    outcomes = {name: Outcome.of(scored[name]) for name in dict.fromkeys([model, *scored])}
     models = {
-        name: performance(sample, name, outcome, costs, cards_per_day=limits.alerts_per_day, seed=seed)
+        name: performance(sample, name, outcome, cards_per_day=limits.alerts_per_day, seed=seed)
         for name, outcome in outcomes.items()
     }
-    flagged = (outcomes[model].decisions != APPROVE).nonzero()[0]
+    measured = scored[model].take(outcomes[model].measured)
+    flagged = (outcomes[model].measured & (outcomes[model].decisions != APPROVE)).nonzero()[0]
     return Report(
         bundle=sample.bundle.version,
         source=sample.source,
         deciding_model=model,
         costs=costs.as_variables(),
         threshold=typical_threshold(sample, costs),
+        policy=described(scorer.policy),
+        policy_version=scorer.policy.version,
+        totals=consequences(measured, costs),
+        segments=by_segment(measured, costs),
+        rules=backtest(measured, []).steps,
         resamples=RESAMPLES,
         seed=seed,
         trained_on_share=sample.trained_on_share,
         warnings=_warnings(sample, model, models[model]),
-        notes=notes,
+        notes=notes + about_policy,
         models=models,
         comparisons=comparisons(sample.dataset.labels, outcomes, seed),
-        operating_points=operating_points(sample, model, costs, limits),
+        operating_points=operating_points(sample, scored[model], limits),
         learning_curves={
             name: {part: list(map(float, losses)) for part, losses in curves.items()}
             for name, curves in learning_curves.items()
             if curves and name in models
         },
         data=profile(sample),
-        reasons=reason_counts(sample, Scorer(sample.bundle, costs=costs, model=model), flagged, seed),
+        reasons=reason_counts(sample, scorer, flagged, seed),
         credit=ulb.CREDIT if ulb.is_source_of(sample.dataset) else "",
     )
 

@@ -10,14 +10,17 @@ from typing import TYPE_CHECKING, Self
 import numpy as np
 from scipy.special import expit
 
-from fraudgate.arrays import Flags, Floats, Ints
+from fraudgate.arrays import Floats, Ints
 from fraudgate.bundles.bundle import Bundle
 from fraudgate.bundles.runtime import Graph, Model
+from fraudgate.decisions.loading import PolicyText, load_policy
 from fraudgate.errors import DataError, SettingsError
 from fraudgate.inputs.files.records import read_all, require_label
 from fraudgate.inputs.files.table import Table
 from fraudgate.jobs.plausibility import warnings_about
 from fraudgate.jobs.scoring import history_of
+from fraudgate.settings import Settings
+from fraudgate.steering import pinned_policy
 from fraudgate_training.data.dataset import Dataset, drawn_labels, rows_to_fit
 from fraudgate_training.evaluation.overlap import trained_on_share
 
@@ -39,9 +42,8 @@ class Sample:
     source: str
     trained_on_share: float = 0.0
     estimated_labels: int = 0
-
-    def measured(self, model: str) -> Flags:
-        return ~np.isnan(self.probabilities[model])
+    is_held_out: bool = False
+    """Whether these are the bundle's own training rows."""
 
     @classmethod
     def of_training(cls, training: "Training", tuned_on: Ints | None = None) -> Self:
@@ -53,7 +55,7 @@ class Sample:
             for each in probabilities.values():
                 each[tuned_on] = np.nan
         scores = {name: candidate.scores for name, candidate in training.candidates.items()}
-        return cls(training.bundle, training.dataset, probabilities, scores, source)
+        return cls(training.bundle, training.dataset, probabilities, scores, source, is_held_out=True)
 
     @classmethod
     def of_file(
@@ -72,7 +74,10 @@ class Sample:
             raise SettingsError(
                 f'{bundle.origin} has no model "{unknown[0]}". Give --models some of: {", ".join(known)}.'
             )
-        table, schema = Table(path), bundle.schema
+        # The policy may read fields that no model does.
+        settings = Settings.load()
+        table = Table(path)
+        schema = load_policy(pinned_policy(settings) or PolicyText(), bundle.schema, (), settings.costs).schema
         require_label(table, schema)
         records = read_all(table, schema)
         rows, notes = rows_to_fit(records, table, schema, since)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+from fraudgate.decisions.whatif import Consequences
 from fraudgate.text_tables import aligned
 from fraudgate_training.evaluation.metrics import Estimate
 from fraudgate_training.evaluation.operating import OperatingPoint
@@ -33,18 +34,59 @@ def span(estimate: Estimate, text: Callable[[float], str] = money) -> str:
 
 
 def settings(costs: dict[str, float | None]) -> str:
-    return " ".join(f"{name}={value:.10g}" for name, value in costs.items() if value)
+    """A zero is left out where it is the default. The challenge's variables have none."""
+    return " ".join(
+        f"{name}={value:.10g}" for name, value in costs.items() if value or (value == 0 and "CHALLENGE" in name)
+    )
 
 
 def headline(report: Report) -> str:
     figures = report.deciding
     confusion, saved = figures.confusion, figures.saved_share
+    under = f" and under {report.policy}" if report.policy else ""
     return (
-        f"At {settings(report.costs)}, {report.deciding_model} stops {confusion.true_positives:,} of "
+        f"At {settings(report.costs)}{under}, {report.deciding_model} stops {confusion.true_positives:,} of "
         f"{figures.frauds:,} frauds and {confusion.false_positives:,} of {figures.payments - figures.frauds:,} good "
         f"payments. Against approving everything, which costs {money(figures.cost_of_approving_all)}, it saves "
         f"{money(figures.saving.value)}, or {share(saved.value)} (95% interval {span(saved, share)})."
     )
+
+
+def challenges(report: Report) -> str:
+    """Empty if there are none."""
+    totals = report.totals
+    if not totals.challenges:
+        return ""
+    text = (
+        f"{totals.challenges:,} of the payments that count as stopped are only challenged. What that does is not "
+        f"measured: at its rates, the challenge catches {totals.frauds_caught_by_challenge:,.1f} frauds and loses "
+        f"{totals.good_lost_to_challenge:,.1f} good payers, and the costs rest on that."
+    )
+    unpriced = (
+        f" {totals.unpriced_challenges:,} challenges come from a rule and have no price, so they count as free and as "
+        "stopping any fraud. Set C_CHALLENGE and both rates to price them."
+    )
+    return text + unpriced * bool(totals.unpriced_challenges)
+
+
+def segment_rows(report: Report) -> list[list[str]]:
+    """The first is the header."""
+
+    def cells(each: Consequences) -> dict[str, str]:
+        return {
+            "Payments": f"{each.payments:,}",
+            "Declines": f"{each.declines:,}",
+            "Reviews": f"{each.reviews:,}",
+            **({"Challenges": f"{each.challenges:,}"} if report.totals.challenges else {}),
+            "Frauds caught": f"{each.frauds_caught:,.0f} of {each.frauds:,.0f}",
+            "Good declined": f"{each.good_declined:,.0f}",
+            "Cost": money(each.cost),
+        }
+
+    return [
+        ["Segment", *cells(report.totals)],
+        *([name, *cells(each).values()] for name, each in report.segments.items()),
+    ]
 
 
 def advice(report: Report) -> str:
@@ -87,14 +129,16 @@ def _listed(names: list[str]) -> str:
     return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
 
 
-def point_cells(point: OperatingPoint) -> dict[str, str]:
+def point_cells(point: OperatingPoint, report: Report) -> dict[str, str]:
     result = point.measured_on
     wrongly = share(result.good_declined / (result.labelled - result.frauds))
     cells = {
         "Frauds stopped": f"{result.frauds_caught:,.0f} of {result.frauds:,.0f}",
         "Good declined": f"{result.good_declined:,.0f} ({wrongly})",
-        "Cost": money(result.cost),
     }
+    if any(each.measured_on.challenges for each in report.operating_points.points):
+        cells |= {"Challenges": f"{result.challenges:,}", "Good lost at one": f"{result.good_lost_to_challenge:,.1f}"}
+    cells["Cost"] = money(result.cost)
     return cells if point.alerts_per_day is None else cells | {"Alerts a day": f"{point.alerts_per_day:,.1f}"}
 
 
@@ -113,10 +157,13 @@ def summary(report: Report) -> str:
         ]
         rows.append(row)
     paragraphs = [*(f"Warning: {warning}" for warning in report.warnings), headline(report), aligned(rows)]
+    paragraphs += filter(None, [challenges(report), aligned(segment_rows(report)) if report.segments else ""])
     if report.comparisons:
         paragraphs.append(f"{advice(report)} {differences(report)}")
     paragraphs.append(" ".join(["Operating points:", report.operating_points.method, *report.operating_points.notes]))
     if points := report.operating_points.points:
-        cells = [{"Goal": point.goal, "Settings": settings(point.costs)} | point_cells(point) for point in points]
+        cells = [
+            {"Goal": point.goal, "Settings": settings(point.costs)} | point_cells(point, report) for point in points
+        ]
         paragraphs.append(aligned([list(cells[0]), *(list(row.values()) for row in cells)]))
     return "\n\n".join(paragraphs)

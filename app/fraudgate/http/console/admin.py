@@ -6,6 +6,8 @@ import msgspec
 import pydantic
 from fastapi import FastAPI, Request, Response
 
+from fraudgate.decisions.actions import NAMES, Decision
+from fraudgate.decisions.whatif import can_challenge, variables_of
 from fraudgate.http.bodies import json_reply, read_object
 from fraudgate.http.console.forecasts import Forecast, Forecaster, Proposal
 from fraudgate.http.console.traffic import Meter, Traffic
@@ -19,13 +21,19 @@ from fraudgate.monitoring.alarms import PSI_LIMIT
 
 
 class Now(msgspec.Struct):
-    """`unready` is why /readyz fails, if it does. `ledger` is false when it is off."""
+    """`unready` is why /readyz fails, if it does. `ledger` is false when it is off.
+
+    `policy_problem` is why the ledger's latest policy is not the one in force. `actions` are the decisions to expect.
+    """
 
     unready: str | None
     traffic: Traffic
     model: str
     model_version: str
     costs: dict[str, float | None]
+    policy_version: str | None
+    policy_problem: str | None
+    actions: list[Decision]
     has_amount: bool
     ledger: bool
     has_shadow: bool
@@ -45,19 +53,24 @@ class _Search(pydantic.BaseModel):
 
 def add_admin_routes(api: FastAPI, service: Service) -> None:
     meter, forecaster = Meter(service.metrics), Forecaster()
+    service.metrics.follow(lambda: service.gate.steering)
     declare(api, Now, TrialForm, Proposal, Forecast, FlaggedPayments)
 
     @api.get("/admin/now", openapi_extra=documented("Now"))
     async def now() -> Response:
         """The last minute's traffic, what is in force, drift and the shadow. It does not read the ledger."""
         scorer = service.gate.scorer
+        challenges = can_challenge(scorer.policy)
         return json_reply(
             Now(
                 unready=service.why_unready,
                 traffic=meter.read(),
                 model=scorer.model.name,
                 model_version=scorer.bundle.version,
-                costs=scorer.costs.as_variables(),
+                costs=variables_of(scorer.costs),
+                policy_version=scorer.policy.version,
+                policy_problem=service.gate.steering.problem,
+                actions=[name for name in NAMES.values() if challenges or name != "challenge"],
                 has_amount=scorer.schema.amount is not None,
                 ledger=service.gate.ledger is not None,
                 has_shadow=service.settings.shadow is not None,
@@ -85,7 +98,7 @@ def add_admin_routes(api: FastAPI, service: Service) -> None:
 
     @api.get("/admin/flagged", openapi_extra=documented("FlaggedPayments", 404, 422, 503, query=_Filters))
     async def flagged(request: Request) -> Response:
-        """The latest reviews and declines, a page at a time."""
+        """The latest decisions other than approvals, a page at a time."""
         filters, ledger = checked(_Filters, dict(request.query_params)), service.ledger
         return json_reply(await service.run(lambda: ledger.lookup.flagged(**filters.model_dump())))
 

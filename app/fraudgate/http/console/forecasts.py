@@ -10,9 +10,20 @@ import numpy as np
 import pydantic
 
 from fraudgate.decisions.actions import APPROVE
-from fraudgate.decisions.costs import LARGEST_COST, Costs
+from fraudgate.decisions.costs import LARGEST_COST, VARIABLES, Costs
 from fraudgate.decisions.scorer import Scorer
-from fraudgate.decisions.whatif import Consequences, Scored, consequences, env_lines, with_fraud_cost_scaled
+from fraudgate.decisions.whatif import (
+    Consequences,
+    Scored,
+    by_segment,
+    completed,
+    consequences,
+    described,
+    env_lines,
+    proposed_costs,
+    variables_of,
+    with_fraud_cost_scaled,
+)
 from fraudgate.errors import SettingsError
 from fraudgate.inputs.requests import refusal
 from fraudgate.ledger import Ledger
@@ -25,6 +36,7 @@ _FACTORS = np.logspace(2, -2, 41).tolist()
 
 _Cost = Annotated[float, pydantic.Field(gt=0, le=LARGEST_COST)]
 _Rate = Annotated[float, pydantic.Field(ge=0, le=LARGEST_COST)]
+_Share = Annotated[float, pydantic.Field(ge=0, le=1)]
 
 
 class Proposal(pydantic.BaseModel):
@@ -37,21 +49,28 @@ class Proposal(pydantic.BaseModel):
     C_FN_RATE: _Rate | None = None
     C_FP_RATE: _Rate | None = None
     C_REVIEW: _Rate | None = None
+    C_CHALLENGE: _Rate | None = None
+    CHALLENGE_STOP_RATE: _Share | None = None
+    CHALLENGE_ABANDON_RATE: _Share | None = None
+    challenge: bool = pydantic.Field(True, description="False unsets C_CHALLENGE, for which 0 is a free challenge.")
     estimate_pending: bool = pydantic.Field(
         False, description="Count payments that await their outcome at their probability, instead of leaving them out."
     )
     reread: bool = pydantic.Field(False, description=f"Do not reuse a reading from the last {FRESH_SECONDS} seconds.")
 
     def costs(self, scorer: Scorer) -> Costs:
-        given = {variable: getattr(self, variable, None) for variable in scorer.costs.as_variables()}
+        given = {variable: getattr(self, variable) for variable in VARIABLES.values()}
         for variable in ("C_FN_RATE", "C_FP_RATE"):
             if given[variable] and scorer.schema.amount is None:
                 raise refusal(variable, "needs an amount, and this bundle's schema names none")
-        return scorer.costs.having(given)
+        try:
+            return proposed_costs(scorer.costs, given, challenge=self.challenge)
+        except SettingsError:  # Each value is in its range, so this is all that can be wrong.
+            raise refusal("C_CHALLENGE", "needs CHALLENGE_STOP_RATE and CHALLENGE_ABANDON_RATE") from None
 
 
 class CurvePoint(msgspec.Struct):
-    """`threshold` is the probability above which a payment of the median amount is reviewed or declined."""
+    """`threshold` is the probability above which a payment of the median amount, in no segment, is not approved."""
 
     threshold: float
     stopped: int
@@ -59,20 +78,27 @@ class CurvePoint(msgspec.Struct):
 
 
 class CostOutcome(msgspec.Struct):
-    """`consequences` are priced at the proposed costs, and `cost_as_in_force` at the costs in force."""
+    """`consequences` and `segments` are priced at the proposed costs, and `cost_as_in_force` at the costs in force."""
 
     costs: dict[str, float | None]
     threshold: float
     consequences: Consequences
     cost_as_in_force: float
+    segments: dict[str, Consequences]
 
 
 class Forecast(msgspec.Struct):
-    """`curve` decides with C_FN from 100 times to a hundredth of the proposed, and prices at the proposed."""
+    """`curve` decides with C_FN from 100 times to a hundredth of the proposed, and prices at the proposed.
+
+    `unknown` payments fell through or were stopped by a rule. `policy` says what decides beside the costs.
+    """
 
     read_at: str
+    policy: str | None
     pending: int
     estimated: int
+    unknown: int
+    without_probability: int
     in_force: CostOutcome
     proposed: CostOutcome
     curve: list[CurvePoint]
@@ -99,29 +125,34 @@ class Forecaster:
     def forecast(self, ledger: Ledger, scorer: Scorer, proposal: Proposal) -> Forecast:
         proposed = proposal.costs(scorer)
         read_at, scored = self._reading(ledger, scorer, anew=proposal.reread)
-        pending = scored.pending
-        estimated = int(scored.estimated.sum())
+        pending, estimated = int(scored.pending.sum()), int(scored.estimated.sum())
+        unknown = int(np.isnan(scored.labels).sum()) - pending
+        old_prices, new_prices = completed(scorer.costs, proposed), completed(proposed, scorer.costs)
         if proposal.estimate_pending:
             scored = scored.with_pending_estimated()
         amount = float(np.median(np.nan_to_num(np.abs(scored.payments.amounts)))) if len(scored) else 0.0
 
         def outcome(costs: Costs) -> CostOutcome:
             return CostOutcome(
-                costs=costs.as_variables(),
+                costs=variables_of(costs, scorer.costs, proposed),
                 threshold=_threshold(costs, amount),
-                consequences=consequences(scored, costs, priced_at=proposed),
-                cost_as_in_force=consequences(scored, costs, priced_at=scorer.costs).cost,
+                consequences=consequences(scored, costs, priced_at=new_prices),
+                cost_as_in_force=consequences(scored, costs, priced_at=old_prices).cost,
+                segments=by_segment(scored, costs, priced_at=new_prices),
             )
 
         return Forecast(
             read_at=iso(read_at),
-            pending=int(pending.sum()),
+            policy=described(scored.policy),
+            pending=pending,
             estimated=estimated,
+            unknown=unknown,
+            without_probability=int(scored.without_probability.sum()),
             in_force=outcome(scorer.costs),
             proposed=outcome(proposed),
-            curve=_curve(scored, proposed, amount),
+            curve=_curve(scored, proposed, new_prices, amount),
             review_can_win=proposed.review_can_win,
-            env=env_lines(proposed),
+            env=env_lines(proposed, scorer.costs),
         )
 
 
@@ -129,12 +160,16 @@ def _threshold(costs: Costs, amount: float) -> float:
     return float(np.nanmin(costs.thresholds(np.array([amount]))))
 
 
-def _curve(scored: Scored, prices: Costs, amount: float) -> list[CurvePoint]:
-    """From the strictest costs to the mildest. A payment that one approves, all later ones approve too."""
+def _curve(scored: Scored, proposed: Costs, prices: Costs, amount: float) -> list[CurvePoint]:
+    """From the strictest costs to the mildest. A payment that one approves, all later ones approve too.
+
+    That holds under a policy as well. Rules do not depend on the costs, a segment's C_FN either falls with the base
+    or stays, and a lower C_FN makes approving cheaper by at least as much as it does any other action.
+    """
     points, settled = [], 0.0
     for factor in _FACTORS:
         with suppress(SettingsError):  # Past the largest cost that can be set.
-            costs = prices if factor == 1 else with_fraud_cost_scaled(prices, factor)
+            costs = proposed if factor == 1 else with_fraud_cost_scaled(proposed, factor)
             approved = scored.actions_at(costs) == APPROVE
             settled += consequences(scored.take(approved), costs, priced_at=prices).cost
             scored = scored.take(~approved)

@@ -1,6 +1,6 @@
 // The three drawings: a sparkline, a probability against its thresholds, and the cost curve.
 
-import { count, html, percent, svg } from "./view.js";
+import { bands, count, html, percent, svg } from "./view.js";
 
 const logit = (p) => Math.log(p / (1 - p));
 const clamp = (value, low, high) => Math.min(Math.max(value, low), high);
@@ -21,13 +21,14 @@ export function sparkline(values) {
     svg("polyline", { class: "line", points: line(points) }));
 }
 
-export function gauge({ fraud_probability, threshold, review_threshold }) {
-  const lower = review_threshold ?? threshold;
+export function gauge(result) {
+  const { fraud_probability, threshold } = result;
+  const lower = bands(result)[0][2];
   const scale = oddsScale(Math.min(0.00002, lower / 5), Math.max(0.998, 1 - (1 - threshold) / 5));
   const at = (p) => `${100 * scale(p)}%`;
   const zone = (kind, from) => html("i", { class: kind, style: { left: at(from) } });
   return html("div", { class: "gauge", "aria-hidden": "true" },
-    html("div", { class: "zones" }, zone("approve", 0), zone("review", lower), zone("decline", threshold)),
+    html("div", { class: "zones" }, zone("approve", 0), bands(result).map(([kind, , from]) => zone(kind, from))),
     html("b", { style: { left: at(fraud_probability) } }),
     TICKS.slice(1, -1).map((tick) => html("span", { style: { left: at(tick) } }, percent(tick))));
 }

@@ -43,10 +43,11 @@ function display(now) {
   else showState("approve", "Ready");
   showNow(now);
   // An empty panel opens again when its first data arrives. A full one stays still under the reader's hand.
-  const { approve, review, decline } = now.traffic.decisions_since_start;
-  openOnChange("trial", [now.model, now.model_version, now.costs, now.ledger], openTrial);
-  openOnChange("costs", [now.costs, now.has_amount, now.ledger, approve + review + decline > 0], () => openCosts(now));
-  openOnChange("review", [now.ledger, review + decline > 0], () => openReview(now));
+  const made = Object.entries(now.traffic.decisions_since_start).filter(([, count]) => count).map(([name]) => name);
+  const inForce = [now.costs, now.policy_version, now.actions, now.ledger];
+  openOnChange("trial", [now.model, now.model_version, inForce], openTrial);
+  openOnChange("costs", [inForce, now.has_amount, made.length > 0], () => openCosts(now));
+  openOnChange("review", [now.ledger, now.actions, made.some((name) => name !== "approve")], () => openReview(now));
 }
 
 async function poll() {

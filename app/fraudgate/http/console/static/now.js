@@ -9,7 +9,7 @@ const meters = (rows) =>
   html("div", { class: "meters" }, rows.map(([name, share, kind, text]) => [html("span", {}, name), bar(share, kind), html("span", {}, text)]));
 const sum = (counts) => Object.values(counts).reduce((a, b) => a + b);
 
-function showTraffic(traffic) {
+function showTraffic({ traffic, actions }) {
   const total = sum(traffic.decisions);
   const ms = (value) => (value === null ? "–" : `${figures(value, 2)} ms`);
   show("window", `Traffic is that of the last ${count(Math.min(traffic.seconds, 60))} seconds, on all workers of this replica.`);
@@ -20,7 +20,9 @@ function showTraffic(traffic) {
     html("div", { class: "pair" }, figure(ms(traffic.p50_ms), "p50"), figure(ms(traffic.p99_ms), "p99")),
     muted("Measured in the service, from a request's headers to its reply."),
     traffic.failures > 0 && html("p", { class: "worse" }, `Requests that failed: ${count(traffic.failures)}. See the service's log.`));
-  show("mix", meters(Object.entries(traffic.decisions).map(([decision, made]) => [
+  // An action that can be taken has its line from the start.
+  const mix = { ...Object.fromEntries(actions.map((name) => [name, 0])), ...traffic.decisions };
+  show("mix", meters(Object.entries(mix).map(([decision, made]) => [
     decision[0].toUpperCase() + decision.slice(1), made / (total || 1), decision, total ? `${count(made)} · ${percent(made / total)}` : "0",
   ])));
 }
@@ -67,8 +69,15 @@ function shadowCard({ shadow }, isSet) {
 }
 
 export function showNow(now) {
-  showTraffic(now.traffic);
-  show("in-force", facts([["Model", `${now.model} ${now.model_version}`], ...costFacts(now.costs), ["Ledger", now.ledger ? "on" : "off"]]));
+  showTraffic(now);
+  show("policy-problem", now.policy_problem &&
+    `This replica cannot use the latest policy, so the one before it still decides. ${now.policy_problem}`);
+  show("in-force", facts([
+    ["Model", `${now.model} ${now.model_version}`],
+    ["Policy", now.policy_version ?? "none"],
+    ...costFacts(now.costs),
+    ["Ledger", now.ledger ? "on" : "off"],
+  ]));
   show("drift", driftCard(now.monitoring, now));
   show("shadow", shadowCard(now.monitoring, now.has_shadow));
 }

@@ -1,7 +1,7 @@
-// Review: the latest reviews and declines, search by id, and labels.
+// Review: the latest decisions other than approvals, search by id, and labels.
 
 import { call, latestOnly } from "./api.js";
-import { LEDGER_OFF, badge, byId, costFacts, facts, html, moment, money, muted, percent, show } from "./view.js";
+import { LEDGER_OFF, badge, bands, byId, chance, costFacts, facts, html, moment, money, muted, percent, show, steeringFacts } from "./view.js";
 
 const fail = (failure) => show("review-error", failure.message);
 const ask = latestOnly(fail);
@@ -32,12 +32,21 @@ function record(decision) {
     [label.is_fraud ? "Fraud" : "Legitimate", moment(label.reported_at ?? label.recorded_at ?? "")]);
   const events = decision.events.map(({ type, code, at, recorded_at }) =>
     [code === null ? type : `${type} (${code})`, moment(at ?? recorded_at)]);
-  const thresholds = [["Reviewed above", decision.review_threshold], ["Declined above", decision.threshold]];
+  const listed = (values) => facts(Object.entries(values).map(([name, value]) => [name, String(value ?? "missing")]));
+  const forRules = decision.features_for_rules;
   return html("div", { class: "record" },
-    html("div", {}, html("h3", {}, "Inputs"), facts(Object.entries(decision.inputs).map(([name, value]) => [name, String(value ?? "missing")]))),
-    html("div", {}, html("h3", {}, "Decided by"), facts([
+    html("div", {}, html("h3", {}, "Inputs"), listed(decision.inputs)),
+    decision.policy_version !== null || decision.matched_rules.length > 0
+      ? html("div", {}, html("h3", {}, "Policy"),
+        facts([
+          ["Version", decision.policy_version ?? "none"],
+          ...steeringFacts(decision),
+          ["Rules that matched", decision.matched_rules.join(", ") || "none"]]),
+        Object.keys(forRules).length > 0 && [html("h3", {}, "Features that only rules read"), listed(forRules)])
+      : null,
+    html("div", {}, html("h3", {}, "Model and costs"), facts([
       ["Model", `${decision.model} ${decision.model_version}`],
-      ...thresholds.filter(([, p]) => p !== null).map(([name, p]) => [name, percent(p)]),
+      ...(decision.fraud_probability === null ? [] : bands(decision).map(([, name, from]) => [name, percent(from)])),
       ...costFacts(decision.costs)])),
     html("div", {}, html("h3", {}, "Labels"), labels.length ? facts(labels) : muted("None yet."),
       events.length > 0 && [html("h3", {}, "Events"), facts(events)]));
@@ -63,7 +72,8 @@ function item(payment, isFraud, shown) {
   return html("li", {},
     html("div", {}, name, muted(moment(payment.recorded_at))),
     html("div", {},
-      html("p", {}, badge(payment.decision), " ", html("b", {}, percent(payment.fraud_probability))),
+      html("p", {}, badge(payment.decision), " ", html("b", {}, chance(payment.fraud_probability))),
+      steeringFacts(payment).map(([name, value]) => muted(name === "Segment" ? `Segment ${value}` : value)),
       payment.amount != null && muted(`Amount ${money(payment.amount)}`)),
     html("div", { class: "why" }, payment.reason_codes.map((reason) => html("p", { title: reason.code }, reason.message))),
     labelButtons(id, isFraud),
@@ -102,7 +112,18 @@ function search(typed) {
   });
 }
 
+function offerFilters(challenges) {
+  const kinds = [
+    ["", challenges ? "Challenges, reviews and declines" : "Reviews and declines"],
+    challenges && ["challenge", "Challenges"], ["review", "Reviews"], ["decline", "Declines"],
+  ].filter(Boolean);
+  const chosen = byId("kind").value;
+  byId("kind").replaceChildren(...kinds.map(([value, text]) => html("option", { value, selected: value === chosen }, text)));
+  show("review-about", `The latest ${kinds[0][1].toLowerCase()}. A label goes to the ledger at once.`);
+}
+
 export function openReview(now) {
+  offerFilters(now.actions.includes("challenge") || "challenge" in now.traffic.decisions_since_start);
   byId("review-body").hidden = !now.ledger;
   show("review-off", !now.ledger && LEDGER_OFF);
   if (now.ledger && !byId("search-id").value && !byId("flagged").children.length) list();

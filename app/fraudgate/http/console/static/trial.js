@@ -2,7 +2,7 @@
 
 import { call, latestOnly } from "./api.js";
 import { gauge } from "./charts.js";
-import { badge, bar, byId, html, muted, percent, show } from "./view.js";
+import { badge, bands, bar, byId, chance, facts, html, muted, percent, show, steeringFacts } from "./view.js";
 
 const NUMBER = /^[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?$/i;
 let form;
@@ -42,25 +42,30 @@ function showVerdict(result) {
   for (const input of inputs.values()) input.ariaInvalid = false;
   const reasons = result.reason_codes;
   const largest = Math.max(...reasons.map((reason) => reason.contribution));
+  const isScored = result.fraud_probability !== null;
+  // A rule changes the decision and not the score, so its reason has no contribution to draw.
+  const size = (reason) => (reason.feature !== result.rule || reason.contribution > 0) && [
+    bar(reason.contribution / largest),
+    html("span", { title: `${reason.code}, in log-odds` }, `+${reason.contribution.toFixed(2)}`)];
   show("try-error");
   show("verdict",
     html("p", { class: "figure" },
-      html("b", {}, percent(result.fraud_probability)), " ", html("span", {}, "probability of fraud"), " ", badge(result.decision)),
-    gauge(result),
+      html("b", {}, chance(result.fraud_probability)), " ",
+      html("span", {}, isScored ? "probability of fraud" : "as this bundle was trained without labels"), " ", badge(result.decision)),
+    isScored && gauge(result),
     muted(
-      result.review_threshold !== null && `Reviewed above ${percent(result.review_threshold)}. `,
-      `Declined above ${percent(result.threshold)}. More unusual than ${percent(Math.min(result.anomaly_score, 0.999))} of legitimate payments.`),
-    reasons.map((reason) => html("div", { class: "reason" },
-      html("p", {}, reason.message),
-      bar(reason.contribution / largest),
-      html("span", { title: `${reason.code}, in log-odds` }, `+${reason.contribution.toFixed(2)}`))),
-    result.decision === "approve" && html("p", { class: "note" }, "An approval has no reasons. They come with a review or a decline."));
+      isScored && bands(result).map(([, name, from]) => `${name} ${percent(from)}. `),
+      `More unusual than ${percent(Math.min(result.anomaly_score, 0.999))} of ${isScored ? "legitimate" : "training"} payments.`),
+    (result.rule || result.segment) && facts(steeringFacts(result)),
+    reasons.map((reason) => html("div", { class: "reason" }, html("p", {}, reason.message), size(reason))),
+    result.decision === "approve" && html("p", { class: "note" }, "An approval has no reasons. Every other decision has."));
 }
 
 const score = () => (form ? ask(call("admin/trial", transaction()), showVerdict) : openTrial());
 
-function fillIn(example) {
-  for (const [name, input] of inputs) input.value = form?.examples[example][name] ?? "";
+// What was typed outlives a change of policy that adds or removes other fields.
+function fillIn(example, typed = new Map()) {
+  for (const [name, input] of inputs) input.value = typed.get(name) ?? form?.examples[example][name] ?? "";
   score();
 }
 
@@ -70,10 +75,11 @@ export function openTrial() {
     form = reply;
     show("try-about", `A trial is not recorded${form.reads_history ? ". It reads history and adds nothing to it." : "."}`);
     if (sameFields) return score();
+    const typed = new Map([...inputs].map(([name, input]) => [name, input.value]));
     inputs = new Map();
     byId("fields").replaceChildren(...form.fields.map(control));
     byId("fields").classList.toggle("many", form.fields.length > 12);
-    fillIn("fraudulent");
+    fillIn("fraudulent", typed);
   });
 }
 

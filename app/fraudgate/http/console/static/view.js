@@ -51,7 +51,23 @@ export const facts = (pairs) =>
 export const row = (name, ...cells) =>
   html("tr", {}, html("th", { scope: "row" }, name), cells.map((cell) => html("td", {}, cell)));
 
+// A zero is left out where it is the default. The challenge's variables have none.
 export const costFacts = (costs) =>
-  Object.entries(costs).filter(([, value]) => value).map(([name, value]) => [name, figures(value, 10)]);
+  Object.entries(costs).filter(([name, value]) => value || (value === 0 && name.includes("CHALLENGE")))
+    .map(([name, value]) => [name, figures(value, 10)]);
+
+export const chance = (probability) => (probability === null ? "No probability" : percent(probability));
+
+// Where each action other than approving begins, lowest first. A challenge's band can lie on either side of a review's.
+export const bands = (result) => [
+  ["challenge", "Challenged above", result.challenge_threshold],
+  ["review", "Reviewed above", result.review_threshold],
+  ["decline", "Declined above", result.threshold],
+].filter(([, , from]) => from != null).sort((a, b) => a[2] - b[2]);
+
+const LISTS = new Map([["block", "The block list"], ["allow", "The allow list"]]);
+
+export const steeringFacts = ({ rule, segment }) =>
+  [rule && ["Decided by", LISTS.get(rule) ?? `Rule ${rule}`], segment && ["Segment", segment]].filter(Boolean);
 
 export const LEDGER_OFF = "The ledger is off, so no decision is recorded. Set FRAUDGATE_LEDGER to a path or a URL to use this.";
