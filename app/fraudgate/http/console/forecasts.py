@@ -9,7 +9,7 @@ import msgspec
 import numpy as np
 import pydantic
 
-from fraudgate.decisions.actions import APPROVE
+from fraudgate.decisions.actions import ACTIONS, APPROVE
 from fraudgate.decisions.costs import LARGEST_COST, VARIABLES, Costs
 from fraudgate.decisions.scorer import Scorer
 from fraudgate.decisions.whatif import (
@@ -166,13 +166,17 @@ def _curve(scored: Scored, proposed: Costs, prices: Costs, amount: float) -> lis
     That holds under a policy as well. Rules do not depend on the costs, a segment's C_FN either falls with the base
     or stays, and a lower C_FN makes approving cheaper by at least as much as it does any other action.
     """
+    tariff = scored.policy.at(prices).tariff(scored.ruling, scored.payments.amounts)
+    # What each action, by its code, would cost for each payment. One without a label adds nothing.
+    table = np.nan_to_num([tariff.incurred(np.full(len(scored), code), scored.labels) for code in range(len(ACTIONS))])
     points, settled = [], 0.0
     for factor in _FACTORS:
         with suppress(SettingsError):  # Past the largest cost that can be set.
             costs = proposed if factor == 1 else with_fraud_cost_scaled(proposed, factor)
-            approved = scored.actions_at(costs) == APPROVE
-            settled += consequences(scored.take(approved), costs, priced_at=prices).cost
-            scored = scored.take(~approved)
-            cost = settled + consequences(scored, costs, priced_at=prices).cost
-            points.append(CurvePoint(_threshold(costs, amount), len(scored), cost))
+            actions = scored.actions_at(costs)
+            stopped, incurred = actions != APPROVE, table[actions, np.arange(len(actions))]
+            points.append(CurvePoint(_threshold(costs, amount), int(stopped.sum()), settled + float(incurred.sum())))
+            if stopped.sum() < len(stopped) / 2:
+                settled += float(incurred[~stopped].sum())
+                scored, table = scored.take(stopped), table[:, stopped]
     return points
