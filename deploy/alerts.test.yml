@@ -205,6 +205,24 @@ tests:
           - { labels: '{alertname="FraudgateCostsDisagree",name="C_FN"}', value: 1 }
           - { labels: '{alertname="FraudgateCostsDisagree",name="C_CHALLENGE"}', value: 1 }
 
+  - name: one replica rejects a policy, until a later one fits both
+    interval: 1m
+    input_series:
+      - *up
+      - { series: 'fraudgate_policy_info{job="fraudgate",instance="a",version="1"}', values: 1x12 stale }
+      - { series: 'fraudgate_policy_info{job="fraudgate",instance="b",version="2"}', values: 1x12 stale }
+      - { series: 'fraudgate_policy_info{job="fraudgate",instance="a",version="3"}', values: _x13 1x7 }
+      - { series: 'fraudgate_policy_info{job="fraudgate",instance="b",version="3"}', values: _x13 1x7 }
+      - { series: 'fraudgate_policy_rejected{job="fraudgate",instance="a"}', values: 1x12 0x7 }
+      - { series: 'fraudgate_policy_rejected{job="fraudgate",instance="b"}', values: 0x20 }
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 11m
+        exp_samples:
+          - { labels: '{alertname="FraudgatePoliciesDisagree"}', value: 1 }
+          - { labels: '{alertname="FraudgatePolicyRejected",instance="a"}', value: 1 }
+      - { expr: *firing, eval_time: 15m, exp_samples: [] }
+
   - name: a rejected reload and a dead worker are reported, and then forgotten
     interval: 1m
     input_series:

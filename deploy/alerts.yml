@@ -104,7 +104,7 @@ groups:
           summary: The share of declines is over three times that of the day before.
           runbook: docs/runbook.md#fraudgatedeclinesjumped
 
-      # These two wait long enough for a rolling restart to end.
+      # These three wait long enough for a rolling restart to end.
       - alert: FraudgateModelsDisagree
         expr: count by (job, namespace) (count by (job, namespace, model, version) (fraudgate_model_info)) > 1
         for: 10m
@@ -124,6 +124,22 @@ groups:
         annotations:
           summary: Replicas decide with different costs.
           runbook: docs/runbook.md#fraudgatecostsdisagree
+
+      - alert: FraudgatePoliciesDisagree
+        expr: count by (job, namespace) (count by (job, namespace, version) (fraudgate_policy_info)) > 1
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: Replicas decide under different policies.
+          runbook: docs/runbook.md#fraudgatepoliciesdisagree
+
+      - alert: FraudgatePolicyRejected
+        expr: fraudgate_policy_rejected == 1
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: A replica cannot use the latest policy, and decides under the one before it.
+          runbook: docs/runbook.md#fraudgatepolicyrejected
 
       - alert: FraudgateReloadRejected
         expr: increase(fraudgate_reloads_total{outcome="rejected"}[15m]) > 0

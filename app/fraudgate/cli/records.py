@@ -167,7 +167,7 @@ def export(
     typer.echo(
         f"Wrote {sources.total() - sources['pending']:,} payments to {out}: {sources['reported']:,} reported, "
         f"{sources['matured']:,} legitimate by age, {sources['estimated']:,} estimated, "
-        f"{sources['unknown']:,} unlabelled as they fell through. "
+        f"{sources['unknown']:,} unlabelled as they fell through or a rule stopped them. "
         f"Left out {sources['pending']:,} approvals that may yet be reported."
     )
 

@@ -85,7 +85,7 @@ def backtest(scored: Scored, notes: list[str]) -> Backtest:
 def savings(scored: Scored, decisions: Decisions, ruling: Ruling, step: Step) -> tuple[Ints, Floats, int]:
     """The payments that a step matches, what having it live saves on each, and how many decisions it changes."""
     rows, is_live = ruling.matching(step.name), step.mode == "live"
-    toggled = ruling.take(rows, len(scored)).with_mode(step.name, "off" if is_live else "live")
+    toggled = ruling.take(rows).with_mode(step.name, "off" if is_live else "live")
     other = scored.policy.settle(toggled, scored.probabilities[rows], scored.payments.amounts[rows])
     actions, labels = decisions.actions[rows], scored.labels[rows]
     saved = (other.incurred(labels) - other.tariff.incurred(actions, labels)) * (1 if is_live else -1)

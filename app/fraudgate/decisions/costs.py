@@ -97,10 +97,6 @@ class Costs:
         """Cached, because for a small batch computing it would take as long as running the model."""
         return Tariff(self.as_column, np.zeros(1))
 
-    def of_mistakes(self, amounts: Floats) -> tuple[Floats, Floats]:
-        """The cost of missing each payment as a fraud, and of declining it wrongly."""
-        return Tariff(self.as_column, amounts).prices[:2]
-
     def thresholds(self, amounts: Floats) -> tuple[Floats, Floats, Floats]:
         return self.tariff(amounts).thresholds(len(amounts))
 

@@ -84,11 +84,10 @@ class Policy:
         actions = by_costs = tariff.cheapest(probabilities)
         deciders = {}
         if ruling and ruling.rows:
-            chosen = by_costs.tolist()
+            actions = by_costs.copy()
             for row in ruling.rows:
-                if (verdict := ruling.verdicts[row]).overrules(chosen[row]) and verdict.step:
-                    deciders[row], chosen[row] = verdict.step, verdict.step.action
-            actions = np.array(chosen)
+                if (verdict := ruling.verdicts[row]).overrules(by_costs.item(row)) and verdict.step:
+                    deciders[row], actions[row] = verdict.step, verdict.step.action
         return Decisions(actions, by_costs, tariff, ruling, deciders)
 
     def tariff(self, ruling: Ruling | None, amounts: Floats) -> Tariff:

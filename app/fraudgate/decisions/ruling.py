@@ -5,8 +5,9 @@ from functools import cached_property
 from typing import Literal, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
-from fraudgate.arrays import Ints
+from fraudgate.arrays import Flags, Ints
 from fraudgate.decisions.actions import APPROVE, DECLINE, NAMES
 from fraudgate.inputs.payments import Rows
 
@@ -72,8 +73,23 @@ class Ruling:
             return None
         return cls([each for ruling, size in parts for each in (ruling.verdicts if ruling else [NO_MATCH] * size)])
 
-    def take(self, rows: Rows, size: int) -> "Ruling":
-        return Ruling(self.verdicts[rows] if isinstance(rows, slice) else [self.verdicts[at] for at in rows.tolist()])
+    def take(self, rows: Rows) -> "Ruling":
+        """What-if takes parts of a million payments many times over, so no loop here is Python's."""
+        verdicts, has_step = (column[rows] for column in self._as_arrays)
+        taken = Ruling([])
+        taken.verdicts, taken.rows, taken._as_arrays = (
+            verdicts.tolist(),
+            has_step.nonzero()[0].tolist(),
+            (verdicts, has_step),
+        )
+        taken.segments = None if self.segments is None else self.segments[rows]
+        return taken
+
+    @cached_property
+    def _as_arrays(self) -> tuple[NDArray[np.object_], Flags]:
+        has_step = np.zeros(len(self.verdicts), np.bool_)
+        has_step[self.rows] = True
+        return np.fromiter(self.verdicts, object, len(self.verdicts)), has_step
 
     @cached_property
     def _alike(self) -> dict[Verdict, list[int]]:

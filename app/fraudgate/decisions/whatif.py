@@ -67,7 +67,7 @@ class Scored:
             self.estimated[chosen],
             unknown=None if self.unknown is None else self.unknown[chosen],
             policy=self.policy,
-            ruling=self.ruling and self.ruling.take(chosen, len(self)),
+            ruling=self.ruling and self.ruling.take(chosen),
         )
 
     def decisions_at(self, costs: Costs) -> Decisions:

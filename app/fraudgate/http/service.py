@@ -41,6 +41,7 @@ class Service:
         self, settings: Settings, gate: Gate, keyring: Keyring, metrics: Metrics, is_draining: Callable[[], bool]
     ) -> None:
         self.metrics = metrics
+        metrics.follow(lambda: self.gate.steering)
         scoring, labelling = _handlers(settings, gate)
         self.scoring = Batcher(scoring, self._batch_done, has_priority=True)
         self.labelling = Batcher(labelling, lambda _, failure: self._note(failure) if failure else None)

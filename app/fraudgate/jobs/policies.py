@@ -1,7 +1,9 @@
 """Checking a policy, making it the ledger's, and trying it on past payments."""
 
 import time
+import tomllib
 from collections import Counter
+from functools import lru_cache
 
 import msgspec
 
@@ -9,6 +11,7 @@ from fraudgate.decisions.backtest import Backtest, backtest
 from fraudgate.decisions.lists import MOST_ADDRESSES_HASHED
 from fraudgate.decisions.loading import Loaded
 from fraudgate.decisions.policy import Policy
+from fraudgate.decisions.policy_file import version_of
 from fraudgate.decisions.whatif import Scored
 from fraudgate.errors import PolicyError
 from fraudgate.inputs.schema import Schema
@@ -33,8 +36,17 @@ class Applied(msgspec.Struct):
 
 
 def apply(ledger: Ledger, loaded: Loaded, actor: Actor) -> Applied:
+    before, warnings = ledger.changes.latest("policy"), warnings_about(loaded.policy, loaded.schema)
     changed = ledger.changes.set(actor, "policy", loaded.policy.version, loaded.text)
-    return Applied(loaded.policy.version, changed, warnings_about(loaded.policy, loaded.schema))
+    if removed := [name for name in _rule_names(before) if name not in _rule_names(loaded.text)]:
+        way_back = f"`fraudgate policy show {version_of(before)}` prints the policy that had them"
+        warnings.append(f"These rules are gone: {', '.join(removed)}. {way_back}.")
+    return Applied(loaded.policy.version, changed, warnings)
+
+
+@lru_cache(maxsize=2)
+def _rule_names(text: str) -> list[str]:
+    return [rule["name"] for rule in tomllib.loads(text).get("rule", ())]
 
 
 def warnings_about(policy: Policy, schema: Schema) -> list[str]:

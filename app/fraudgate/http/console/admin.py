@@ -53,7 +53,6 @@ class _Search(pydantic.BaseModel):
 
 def add_admin_routes(api: FastAPI, service: Service) -> None:
     meter, forecaster = Meter(service.metrics), Forecaster()
-    service.metrics.follow(lambda: service.gate.steering)
     declare(api, Now, TrialForm, Proposal, Forecast, FlaggedPayments)
 
     @api.get("/admin/now", openapi_extra=documented("Now"))
