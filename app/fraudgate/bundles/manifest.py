@@ -80,6 +80,8 @@ class Guard(Document):
     name: str
     when: str
     reason: str
+    limits: dict[str, float] = unless_default({})
+    """The numbers in `when`, by the feature or field that each bounds. Learning starts from them."""
 
 
 class Manifest(Document):

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from fraudgate.arrays import Floats, Ints, Matrix
+from fraudgate.arrays import Flags, Floats, Ints, Matrix
 from fraudgate.errors import Unavailable
 from fraudgate.features.history.recipe import MEMORY, Recipe
 from fraudgate.inputs.payments import Payments, Texts
@@ -24,6 +24,8 @@ class Window:
     times: Floats
     labels: Floats
     """0, 1 or, for an unreported decline, its recorded probability."""
+    reported: Flags
+    """True where someone gave the label, and false where it follows from the lack of a report."""
     payments: Payments
     history: Matrix | None
 
@@ -32,17 +34,18 @@ class Window:
 
     def take(self, rows: Ints) -> "Window":
         history = None if self.history is None else self.history[rows]
-        return Window(self.seqs[rows], self.times[rows], self.labels[rows], self.payments.take(rows), history)
+        columns = self.seqs[rows], self.times[rows], self.labels[rows], self.reported[rows]
+        return Window(*columns, self.payments.take(rows), history)
 
 
 def settled(ledger: Ledger, *, through: int, now: float, since: float = -np.inf, span: float = np.inf) -> pl.DataFrame:
-    """The seq, time and label of payments after `since`, over the last `span` seconds that are settled.
+    """The payments after `since`, over the last `span` seconds that are settled: seq, time, label and its source.
 
     Settled means older than every approval that awaits its label. Later declines and chargebacks have labels too,
     but without the approvals around them they would show a world made of fraud. A payment that fell through has no
     label to wait for, and is left out.
     """
-    kept = [pl.DataFrame(schema={"seq": pl.Int64, "time": pl.Float64, "label": pl.Float64})]
+    kept = [pl.DataFrame(schema={"seq": pl.Int64, "time": pl.Float64, "label": pl.Float64, "label_source": pl.String})]
     pending_from, latest = now + DAY, -np.inf
     while through > 0:
         after = max(through - ROWS_PER_READ, 0)
@@ -88,7 +91,8 @@ def read_window(
         history = np.concatenate([part.history for part in parts if part.history is not None])
         if (lacks_history := np.concatenate([part.lacks_history for part in parts])).any():
             history[lacks_history] = _replayed(ledger, recipe, history.shape[1], usable.filter(lacks_history))
-    window = Window(usable["seq"].to_numpy(), usable["time"].to_numpy(), usable["label"].to_numpy(), payments, history)
+    seqs, times, labels = (usable[name].to_numpy() for name in ("seq", "time", "label"))
+    window = Window(seqs, times, labels, (usable["label_source"] == REPORTED).to_numpy(), payments, history)
     return window.take(np.argsort(window.times, kind="stable"))
 
 

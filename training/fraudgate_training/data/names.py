@@ -24,6 +24,19 @@ PAST = vocabulary("previous prev prior past historical lifetime avg average mean
 MEASURES = PAST | vocabulary("is has n new same per from distance days age total amount balance score risk match")
 """These mark a fact about something, and not its id."""
 
+ENTITY_KINDS = {
+    "card": CARD,
+    "customer": CUSTOMER,
+    "device": vocabulary("device visitor"),
+    "email": vocabulary("email mail"),
+    "ip": vocabulary("ip"),
+    "merchant": MERCHANT,
+    "terminal": vocabulary("terminal tid atm"),
+    "recipient": vocabulary("recipient payee beneficiary receiver dest destination"),
+}
+"""In the order of [entities], where those with the most counterparts should come last."""
+BUSINESS = MERCHANT | ENTITY_KINDS["terminal"] | ENTITY_KINDS["recipient"]
+
 _PARTS = (PAYMENT | CARD | CUSTOMER | MERCHANT | ID | TIME | FRAUD | BIRTH | EXPIRY) - {"at", "no", "par", "mid"}
 _PARTS |= vocabulary(
     "is has amount amt value total currency code device terminal email ip address domain name first last zone "

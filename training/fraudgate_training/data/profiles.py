@@ -24,6 +24,7 @@ MASKED_CARD = (
     r"|\bending (?:in |with )?\d{4}\b|^(?:visa|mastercard|amex|discover)\W{1,4}\d{4}$"
 )
 """A masked number within other text, or of another length than a card's."""
+EMAIL_ADDRESS = r"^[^@\s]+@[^@\s]+\.[^@\s]+$"
 _CARD_TOKEN = r"^(?:(?:card|tok|pm|src)_(?:[a-zA-Z]*[0-9]|[a-zA-Z]{20})|ccof:|sq-1-)"
 """How gateways begin what stands for a card."""
 _OTHER_TOKENS = vocabulary("device browser session tls ja user agent")

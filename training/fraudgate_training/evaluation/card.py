@@ -4,6 +4,7 @@ from fraudgate.bundles.bundle import Bundle
 from fraudgate.text_tables import aligned
 from fraudgate.times import iso
 from fraudgate_training.data import ulb
+from fraudgate_training.fitting.guards import HELD_OUT_SHARE, Guarding
 from fraudgate_training.fitting.pipeline import FAST_WORK, Training
 
 MODEL_CARD = "MODEL_CARD.md"
@@ -26,6 +27,25 @@ def _figures(bundle: Bundle) -> str:
     return aligned(rows)
 
 
+def _guards(guarding: Guarding) -> list[str]:
+    if not guarding.guards:
+        return list(guarding.notes)
+    rows = [["Guard", "Stopped", "In 10,000"]]
+    for name, stopped in [*guarding.stopped.items(), ("Any of them", guarding.stopped_by_any)]:
+        rows.append([name, f"{stopped:,}", f"{stopped / max(guarding.held_out, 1) * 10_000:.2f}"])
+    paragraphs = [
+        "Guards, which decline whatever the model says. A policy's rule of the same name replaces one:",
+        "\n".join(f"- {guard.name}: `{guard.when}`" for guard in guarding.guards),
+    ]
+    if guarding.held_out:
+        paragraphs += [
+            f"With limits from the first {1 - HELD_OUT_SHARE:.0%} of the rows, they stopped these of the other "
+            f"{guarding.held_out:,} legitimate payments:",
+            aligned(rows),
+        ]
+    return [*paragraphs, *guarding.notes]
+
+
 def summary(training: Training) -> str:
     """Plain text that is also Markdown."""
     bundle, schema = training.bundle, training.bundle.schema
@@ -46,6 +66,7 @@ def summary(training: Training) -> str:
         for name in training.clearly_better
     ]
     paragraphs += [note for candidate in training.candidates.values() for note in candidate.notes]
+    paragraphs += _guards(training.guarding)
     paragraphs += training.dataset.notes
     paragraphs.append(f"Requests must carry: {', '.join(required) or 'nothing'}.")
     if optional:

@@ -8,13 +8,13 @@ from scipy.special import expit
 from sklearn.metrics import average_precision_score, roc_auc_score
 
 from fraudgate.arrays import Flags, Floats, Matrix
-from fraudgate.bundles.bundle import Bundle, checksum
-from fraudgate.bundles.manifest import ANOMALY_MODEL, FORMAT, Distribution, Manifest, ModelEntry, Provenance
-from fraudgate.bundles.runtime import Graph, Model
+from fraudgate.bundles.bundle import Bundle
+from fraudgate.bundles.manifest import ANOMALY_MODEL, Distribution, ModelEntry
+from fraudgate.bundles.runtime import Graph
 from fraudgate.errors import SettingsError
-from fraudgate.features.encoder import CategoryTable, Encoder
+from fraudgate.features.encoder import Encoder
 from fraudgate_training import detectors
-from fraudgate_training.data.dataset import Dataset, sketch_hashes
+from fraudgate_training.data.dataset import Dataset
 from fraudgate_training.detectors import ENSEMBLE
 from fraudgate_training.detectors.base import Detector
 from fraudgate_training.detectors.ensemble import Mean
@@ -22,13 +22,14 @@ from fraudgate_training.export.calibration import Calibration, Link
 from fraudgate_training.export.convert import export, export_reasons, served_form
 from fraudgate_training.export.fitted import Fitted
 from fraudgate_training.fitting import reference
+from fraudgate_training.fitting.assembly import Exported, assemble
 from fraudgate_training.fitting.encoding import fit_encoding
+from fraudgate_training.fitting.guards import Guarding, Precedent, fit_guards
 from fraudgate_training.fitting.splits import Split, split
 
 FAST_WORK = 1400
 """The most work per row that leaves /score three times as fast as a plain FastAPI route. It is counted and
 not timed, so that the default scorer does not depend on the machine or its load."""
-_SKETCH_SIZE = 512
 
 
 @dataclass
@@ -62,6 +63,7 @@ class Training:
     candidates: dict[str, Candidate]
     clearly_better: list[str]
     """Models that beat the default scorer on validation, but are too slow to be the default."""
+    guarding: Guarding
 
 
 def choose(names: Sequence[str] | None) -> tuple[list[Detector], bool]:
@@ -83,6 +85,7 @@ def train(
     ensemble: bool = False,
     seed: int = 0,
     folds: Split | None = None,
+    precedent: Precedent | None = None,
     on_step: Callable[[str], None] = lambda step: None,
 ) -> Training:
     folds = folds or split(dataset, seed)
@@ -115,61 +118,19 @@ def train(
         _calibrate(mean, dataset)
         candidates[ENSEMBLE] = mean
 
+    on_step("Setting the guards")
+    guarding = fit_guards(dataset, precedent)
     on_step("Exporting and checking")
     served = dataset.matrix(Encoder(dataset.schema, categories)) if categories else matrix
     default, clearly_better = _default(candidates, dataset.labels)
-    bundle = _bundle(dataset, served, categories, folds, candidates, default=default, seed=seed)
-    for name in candidates:
-        Model(bundle, name)  # Loads it as the service will, and checks its known answers.
-    return Training(bundle, dataset, folds, candidates, clearly_better)
-
-
-def _bundle(
-    dataset: Dataset,
-    served: Matrix,
-    categories: dict[str, CategoryTable],
-    folds: Split,
-    candidates: dict[str, Candidate],
-    *,
-    default: str,
-    seed: int,
-) -> Bundle:
     known = reference.known_inputs(served, dataset.labels)
     # Parity is hardest to keep on frauds, which a plain sample would hardly include.
     probes = served[np.r_[folds.folds[-1].held_out[:1500], dataset.labels.nonzero()[0][:500]]]
     features = reference.feature_references(dataset, served)
-    typical = np.array([[feature.typical for feature in features]], np.float32)
-    files, entries = _export(candidates, dataset.labels, probes, known, typical)
-    legitimate = dataset.labels == 0
-    anomaly_scores, anomaly_shares = reference.anomaly_table(
-        Graph(files[f"{ANOMALY_MODEL}.onnx"]).run("score", served)[legitimate].astype(np.float64)
-    )
-    times = dataset.payments.times
-    manifest = Manifest(
-        format=FORMAT,
-        schema=dataset.schema,
-        categories=categories,
-        features=features,
-        default_model=default,
-        models=entries,
-        anomaly_scores=anomaly_scores,
-        anomaly_shares=anomaly_shares,
-        known_inputs=[[None if np.isnan(cell) else float(cell) for cell in row] for row in known],
-        examples={
-            "legitimate": reference.example(dataset, legitimate),
-            "fraudulent": reference.example(dataset, ~legitimate),
-        },
-        training=Provenance(
-            rows=len(dataset),
-            frauds=int(dataset.labels.sum()),
-            seed=seed,
-            period=None if times is None else (float(times.min()), float(times.max())),
-            validation=folds.description,
-            row_sketch=sketch_hashes(dataset.payments)[:_SKETCH_SIZE].tolist(),
-        ),
-        checksums={name: checksum(content) for name, content in files.items()},
-    )
-    return Bundle.of(manifest, files)
+    files, entries = _export(candidates, dataset.labels, probes, known, reference.typical_row(features))
+    models = Exported(categories, features, known, files, entries, default)
+    bundle = assemble(dataset, served, models, guarding, seed=seed, validation=folds.description)
+    return Training(bundle, dataset, folds, candidates, clearly_better, guarding)
 
 
 def _calibrate(candidate: Candidate, dataset: Dataset) -> None:

@@ -28,6 +28,10 @@ def feature_references(dataset: Dataset, matrix: Matrix) -> list[FeatureReferenc
     return references
 
 
+def typical_row(features: list[FeatureReference]) -> Matrix:
+    return np.array([[feature.typical for feature in features]], np.float32)
+
+
 def _quantiles(column: Floats | Matrix, levels: list[float]) -> list[float]:
     present = column[~np.isnan(column)]
     found: list[float] = np.quantile(present if len(present) else [0.0], levels, method="inverted_cdf").tolist()

@@ -23,6 +23,7 @@ from fraudgate_training.data.dataset import FEWEST_OF_A_CLASS, Dataset, drawn_la
 from fraudgate_training.detectors.xgboost import XGBoost
 from fraudgate_training.evaluation.card import MODEL_CARD, model_card
 from fraudgate_training.fitting import pipeline
+from fraudgate_training.fitting.guards import Precedent
 from fraudgate_training.fitting.splits import Fold, Split
 from fraudgate_training.learning.bookmark import Bookmark, read_knowledge, write_knowledge
 
@@ -74,7 +75,8 @@ class Learner:
                 f"labels. An unreported approval settles after {dataset.schema.label_maturity_seconds / DAY:g} days."
             )
             return Round(None, 0, account)
-        training = self._train(dataset, folds, fresh, None if before is blank else previous)
+        precedent = Precedent(manifest, window.reported, self.ledger.text_fields.hiders({}, dataset.schema))
+        training = self._train(dataset, folds, precedent, fresh, None if before is blank else previous)
         # A schema without a time has no period of its own, and promotion needs one to tell which payments are later.
         manifest = training.bundle.manifest
         about = manifest.training.model_copy(update={"period": (float(window.times[0]), after.until)})
@@ -114,7 +116,9 @@ class Learner:
         # A label that came in during the read belongs to the next round.
         return window.take(((window.times <= until) & ~after.relabelled(self.ledger, window)).nonzero()[0]), after
 
-    def _train(self, dataset: Dataset, folds: Split, fresh: Flags, previous: Path | None) -> pipeline.Training:
+    def _train(
+        self, dataset: Dataset, folds: Split, precedent: Precedent, fresh: Flags, previous: Path | None
+    ) -> pipeline.Training:
         names = [*(self.models or [name for name in DEFAULT_MODELS if name in detectors.installed()])]
         if (scorer := self.settings.scorer) and scorer not in names:
             names += ["xgboost", "extra_trees", scorer] if scorer == detectors.ENSEMBLE else [scorer]
@@ -128,7 +132,9 @@ class Learner:
                 start = read_knowledge(previous) if previous else None
                 unlearnt = fresh[folds.folds[0].fitting] if start else None
                 chosen[at] = DQN(costs=self.settings.costs, start=start, fresh=unlearnt)
-        return pipeline.train(dataset, chosen, ensemble=ensemble, seed=self.seed, on_step=self.on_step, folds=folds)
+        return pipeline.train(
+            dataset, chosen, ensemble=ensemble, seed=self.seed, on_step=self.on_step, folds=folds, precedent=precedent
+        )
 
 
 def _split(schema: Schema, window: Window) -> Split:

@@ -4,9 +4,9 @@ from itertools import combinations
 
 from fraudgate_training.data.dates import holds_dates
 from fraudgate_training.data.names import vocabulary, words_of
-from fraudgate_training.data.profiles import Profile, as_numbers
+from fraudgate_training.data.profiles import EMAIL_ADDRESS, Profile, as_numbers
 from fraudgate_training.data.proposal.draft import Draft, quoted
-from fraudgate_training.data.proposal.entities import EMAIL, holds_bins, kind_of
+from fraudgate_training.data.proposal.entities import holds_bins, kind_of
 from fraudgate_training.data.proposal.survey import Survey
 from fraudgate_training.data.proposal.times import Timing, is_sign_up
 
@@ -62,7 +62,7 @@ def _distances(survey: Survey, draft: Draft) -> None:
 def _email_domain(survey: Survey, draft: Draft) -> None:
     if any(profile.words >= {"email", "domain"} for profile in survey.profiles):
         return
-    for profile in [each for each in survey.profiles if each.mostly(EMAIL) and kind_of(each) == "email"][:1]:
+    for profile in [each for each in survey.profiles if each.mostly(EMAIL_ADDRESS) and kind_of(each) == "email"][:1]:
         domains = profile.distinct.str.to_lowercase().str.extract("@(.*)").drop_nulls().n_unique()
         if 1 < domains <= len(profile.distinct) / 2:
             expression = f"lower(split_part({quoted(profile)}, '@', 2))"

@@ -7,28 +7,15 @@ import polars as pl
 
 from fraudgate.inputs import values
 from fraudgate.inputs.schema import DEFAULT_ID, MOST_ENTITIES
+from fraudgate_training.data import payers
 from fraudgate_training.data.dates import holds_dates
-from fraudgate_training.data.names import CARD, CUSTOMER, EXPIRY, ID, MERCHANT, PAYMENT, vocabulary, words_of
-from fraudgate_training.data.profiles import Profile
+from fraudgate_training.data.names import BUSINESS, ENTITY_KINDS, EXPIRY, ID, MERCHANT, PAYMENT, vocabulary, words_of
+from fraudgate_training.data.profiles import EMAIL_ADDRESS, Profile
 from fraudgate_training.data.proposal.draft import Draft
 from fraudgate_training.data.proposal.survey import Survey
 
-EMAIL = r"^[^@\s]+@[^@\s]+\.[^@\s]+$"
 IP_ADDRESS = r"^(\d{1,3}(\.\d{1,3}){3}|[0-9a-fA-F]{0,4}(:[0-9a-fA-F]{0,4}){3,7}[\d.]*|[0-9a-fA-F:]*::[0-9a-fA-F:.]*)$"
 
-_SUBJECTS = {
-    "card": CARD,
-    "customer": CUSTOMER,
-    "device": vocabulary("device visitor"),
-    "email": vocabulary("email mail"),
-    "ip": vocabulary("ip"),
-    "merchant": MERCHANT,
-    "terminal": vocabulary("terminal tid atm"),
-    "recipient": vocabulary("recipient payee beneficiary receiver dest destination"),
-}
-"""In the order of [entities], where those with the most counterparts should come last."""
-_PAYERS = ("card", "customer", "device", "email")
-_BUSINESSES = MERCHANT | _SUBJECTS["terminal"] | _SUBJECTS["recipient"]
 _ADDRESS = vocabulary("address addr")
 _ENVELOPES = vocabulary("data object payload event")
 _FEWEST_VALUES = 10
@@ -60,9 +47,9 @@ def _kind_by_name(profile: Profile) -> str | None:
     # Two or three letters are a country or an airport.
     if not words or profile.is_a_measure or profile.mostly(r"^[A-Za-z]{2,3}$"):
         return None
-    if words[-1] in ("name", "account", "code") and _BUSINESSES.intersection(words[-2:-1]):
+    if words[-1] in ("name", "account", "code") and BUSINESS.intersection(words[-2:-1]):
         words.pop()
-    kind = next((kind for kind, subjects in _SUBJECTS.items() if words[-1] in subjects), None)
+    kind = next((kind for kind, subjects in ENTITY_KINDS.items() if words[-1] in subjects), None)
     is_a_street = kind not in ("email", "ip") and profile.words & _ADDRESS
     is_an_order = kind == "merchant" and profile.words & {"reference", "ref"}
     is_a_model = kind in ("card", "device") and not profile.words & ID and profile.mostly(" ", 0.2)
@@ -78,19 +65,19 @@ def kind_of(profile: Profile) -> str | None:
     # Other long numbers, such as a phone's IMEI, pass the Luhn check too.
     if profile.holds_whole_card_numbers and (named is None or profile.words & {"account", "acct"}):
         return "card"
-    if profile.mostly(EMAIL):
+    if profile.mostly(EMAIL_ADDRESS):
         return None if profile.words & (MERCHANT | {"to", "staff", "agent"}) else "email"
     return "ip" if profile.mostly(IP_ADDRESS) and not profile.words & {"version", "server"} else named
 
 
 def propose_entities(survey: Survey, draft: Draft) -> None:
-    found: dict[str, list[Profile]] = {kind: [] for kind in _SUBJECTS}
+    found: dict[str, list[Profile]] = {kind: [] for kind in ENTITY_KINDS}
     for profile in survey.free():
         if kind := kind_of(profile):
             found[kind].append(profile)
     survey.whole([profile for profiles in found.values() for profile in profiles])  # One pass reads them all.
     chosen: dict[str, pl.Series] = {}
-    for kind in _SUBJECTS:
+    for kind in ENTITY_KINDS:
         for columns in _choices(survey, kind, found):
             keys = _keys(survey, columns)
             if why := _unfit(kind, columns, keys, chosen):
@@ -103,8 +90,20 @@ def propose_entities(survey: Survey, draft: Draft) -> None:
         if not holds_bins(profile):  # It is a category as well.
             survey.take(profile)
     survey.take(*survey.free(lambda p: p.name in draft.ignored))
-    if payers := [kind for kind in chosen if kind in _PAYERS]:
-        draft.set("payers", payers, "The entities that stand for one payer.")
+    _propose_payers(draft, chosen)
+
+
+def _propose_payers(draft: Draft, chosen: dict[str, pl.Series]) -> None:
+    entities = {
+        kind: payers.Owners(
+            kind if kind in payers.KINDS else None,
+            [profile.name for profile in draft.entities[kind]],
+            keys.rank("dense").cast(pl.Int64).fill_null(-1).to_numpy(),
+        )
+        for kind, keys in chosen.items()
+    }
+    if found := payers.payers_among(entities, None):
+        draft.set("payers", found, "The entities that stand for one payer. Each gets guards: see docs/guards.md.")
 
 
 def holds_bins(profile: Profile) -> bool:
@@ -139,7 +138,7 @@ def _choices(survey: Survey, kind: str, found: dict[str, list[Profile]]) -> Iter
 def _keys(survey: Survey, columns: list[Profile]) -> pl.Series:
     """Each row's value as history would see it, so that two spellings of an address are one."""
     cells = survey.whole(columns).select(pl.concat_str(pl.all(), separator="\0")).to_series()
-    if not (columns[0].mostly(EMAIL) or columns[0].mostly(IP_ADDRESS) or columns[0].holds_masked_card_numbers):
+    if not (columns[0].mostly(EMAIL_ADDRESS) or columns[0].mostly(IP_ADDRESS) or columns[0].holds_masked_card_numbers):
         return cells
     keys = {}
     for cell in cells.drop_nulls().unique():
@@ -150,8 +149,10 @@ def _keys(survey: Survey, columns: list[Profile]) -> pl.Series:
 
 def _unfit(kind: str, columns: list[Profile], keys: pl.Series, chosen: dict[str, pl.Series]) -> str | None:
     distinct = keys.drop_nulls().n_unique()
-    is_plain = len(columns) > 1 or columns[0].words & ID or columns[0].identifies_cards or columns[0].mostly(EMAIL)
-    if distinct < (2 if kind in _PAYERS and is_plain else _FEWEST_VALUES):
+    is_plain = (
+        len(columns) > 1 or columns[0].words & ID or columns[0].identifies_cards or columns[0].mostly(EMAIL_ADDRESS)
+    )
+    if distinct < (2 if kind in payers.KINDS and is_plain else _FEWEST_VALUES):
         return "has too few values for an entity"
     if keys.count() - distinct <= _LEAST_REPEATED_SHARE * keys.count():
         return "is different in almost every row, so it has no history"
