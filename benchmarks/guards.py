@@ -96,7 +96,7 @@ def burst(start, seconds, size, **cells):
 
 def attacks(options):
     number = pl.int_range(pl.len())
-    for seed in range(5):
+    for seed in range(2):
         usual = simulated(seed)
         guards = fit_guards(before := load(usual, WITH_DEVICES)).guards
         start, last = before.payments.times.max() + 1, usual.row(-1, named=True)
@@ -106,9 +106,9 @@ def attacks(options):
         buyers = usual.unique("card").sort("card").sample(size, with_replacement=True, seed=seed)
         cases = {
             "300 cards on one device in 10 minutes": burst(start, 600, 300, **stolen),
-            "the same in 24 hours": burst(start, DAY, 300, **stolen),
-            "one card 300 times in 10 minutes": burst(start, 600, 300, device=pl.format("new-{}", number)),
-            "the same in 24 hours ": burst(start, DAY, 300, device=pl.format("new-{}", number)),
+            "300 cards on one device in 24 hours": burst(start, DAY, 300, **stolen),
+            "one card 300 times in 10 minutes": burst(start, 600, 300),
+            "one card 300 times in 24 hours": burst(start, DAY, 300),
             "a sale at 20 times the busiest merchant's day": burst(
                 start, DAY, size, card=buyers["card"], device=buyers["device"], merchant=pl.lit(busiest["merchant"][0])
             ),

@@ -39,6 +39,11 @@ def evaluate(
     page.check_destination(out)
     check_writable(out)
     scorer = Scorer.load(model)
+    if not scorer.bundle.manifest.gives_probabilities:
+        raise SettingsError(
+            f"{scorer.bundle.origin} was trained without labels, and has no fraud probability to measure. Train on "
+            f"{data} instead, or measure its guards with `fraudgate policy backtest`."
+        )
     if days is not None and (scorer.schema.time or not 0 < days < math.inf):
         raise SettingsError("--days must be a positive number, and is only for payments that have no time column.")
     rate = read_share("--max-false-positive-rate", max_false_positive_rate) or 0.0

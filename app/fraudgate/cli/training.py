@@ -26,21 +26,36 @@ def train(
     tune: Annotated[bool, typer.Option("--tune", help="First search for better parameters.")] = False,
     tune_seconds: Annotated[int | None, typer.Option(min=1, help="The search's time budget. Default: 600.")] = None,
     tune_trials: Annotated[int | None, typer.Option(min=1, help="The most trials for each model. Default: 40.")] = None,
+    without_labels: Annotated[
+        bool, typer.Option("--without-labels", help="Only history, guards and an anomaly score, until labels come.")
+    ] = False,
 ) -> None:
     """Fit and calibrate models, and write a bundle. It holds a report on them."""
     from fraudgate.inputs.schema import SchemaFile
     from fraudgate.settings import Settings
     from fraudgate_training.data import dataset
     from fraudgate_training.evaluation import card, page, saving, tuning, wording
-    from fraudgate_training.fitting import pipeline
+    from fraudgate_training.fitting import pipeline, unlabelled
 
     if (tune_seconds or tune_trials) and not tune:
         raise SettingsError("--tune-seconds and --tune-trials limit a search. Add --tune, or leave them out.")
+    if without_labels and tune:
+        raise SettingsError("--tune needs labels. Leave out either it or --without-labels.")
     costs, tuned_on = Settings.load().costs, None
     saving.check_destination(out)
     check_writable(out.resolve().parent)
-    chosen, ensemble = pipeline.choose(read_names(models))
     schema_file = SchemaFile.read(schema) if schema else None
+    serve_it = f"Serve it with: fraudgate serve --model {out}"
+    if without_labels:
+        with working(f"Reading {data}") as progress:
+            rows = dataset.load(data, schema_file, label=label, since=since, needs_labels=False)
+            progress.step("Setting the guards and the anomaly score")
+            saving.save_unlabelled(first := unlabelled.train(rows, seed=seed), out)
+        if models:
+            typer.echo("--models is not used: without labels, only the Gaussian detector can be fitted.", err=True)
+        typer.echo(f"{card.unlabelled_summary(first)}\n\n{serve_it}")
+        return
+    chosen, ensemble = pipeline.choose(read_names(models))
     with working(f"Reading {data}") as progress:
         rows = dataset.load(data, schema_file, label=label, since=since, seed=seed)
         if tune:
@@ -57,7 +72,7 @@ def train(
         progress.step("Writing the report")
         report = saving.save(training, out, costs=costs, tuned_on=tuned_on)
     typer.echo(f"{card.summary(training)}\n\n{wording.summary(report)}\n")
-    typer.echo(f"The full report is {out / page.PAGE}\nServe it with: fraudgate serve --model {out}")
+    typer.echo(f"The full report is {out / page.PAGE}\n{serve_it}")
 
 
 @commands.command("schema")

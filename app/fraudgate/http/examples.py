@@ -7,6 +7,7 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 from fraudgate.bundles.manifest import Manifest
+from fraudgate.decisions.result import Result
 from fraudgate.decisions.scorer import Scorer
 from fraudgate.inputs.paths import nested
 from fraudgate.inputs.requests import new_id
@@ -57,8 +58,12 @@ def _riskier(scorer: Scorer, example: Request) -> Request:
             break
         trials = [example, *(example | change for change in changes[:_MOST_TRIALS])]
         results = cold.score_batch(trials)
-        example, best = max(zip(trials, results, strict=True), key=lambda pair: pair[1].fraud_probability or 0)
+        example, best = max(zip(trials, results, strict=True), key=lambda pair: _risk(pair[1]))
     return example
+
+
+def _risk(result: Result) -> float:
+    return result.anomaly_score if result.fraud_probability is None else result.fraud_probability
 
 
 def _others(manifest: Manifest, field: Field, example: Request) -> Sequence[object]:

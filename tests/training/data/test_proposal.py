@@ -302,3 +302,10 @@ def test_a_gateways_statuses_become_the_outcome():
     schema = proposal.load().schema
     assert "in ('failed') then 'refused'" in proposal["derived"][schema.outcome]
     assert "status" not in schema.categorical
+
+
+def test_a_dispute_date_without_a_clock_is_the_labels_time(tmp_path):
+    rows = [f"{day}/03/2025 10:{at:02},{at}.5,0," for day in range(13, 20) for at in range(10)]
+    lines = ["created,amount,is_fraud,dispute_date", *rows, "20/03/2025 11:00,9.5,1,28/03/2025"]
+    (tmp_path / "disputes.csv").write_text("\n".join(lines))
+    assert 'label_time = "dispute_date"' in propose(tmp_path / "disputes.csv")

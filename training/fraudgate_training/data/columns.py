@@ -8,18 +8,19 @@ from fraudgate.inputs.schema import DEFAULT_ID, PAYMENT_TIME, Field, Kind, Schem
 from fraudgate.inputs.values import folded
 from fraudgate_training.data import derived
 from fraudgate_training.data.exposure import refuse_exposure
+from fraudgate_training.data.labelling import WITHOUT_LABELS, refuse_absent_label
 from fraudgate_training.data.profiles import Profile, profiles
 
 _ULB_COLUMNS = ("Time", "V1", "V28")
 
 
-def default_schema(table: Table, label: str | None) -> SchemaFile:
+def default_schema(table: Table, label: str | None, *, needs_label: bool = True) -> SchemaFile:
     """For a file shaped like ULB's, which needs no schema file."""
     spelling = {folded(name): name for name in table.columns}
-    if label is None and "class" not in spelling:
+    if needs_label and label is None and "class" not in spelling:
         raise DataError(
             f'{table.path} has no "Class" column. Name its label with --label, or write a schema file: '
-            f"`fraudgate schema {table.path}` proposes one."
+            f"`fraudgate schema {table.path}` proposes one. {WITHOUT_LABELS}"
         )
     label = label or "Class"
     return SchemaFile(
@@ -29,7 +30,7 @@ def default_schema(table: Table, label: str | None) -> SchemaFile:
     )
 
 
-def resolve(table: Table, file: SchemaFile) -> Schema:
+def resolve(table: Table, file: SchemaFile, *, needs_label: bool = True) -> Schema:
     """The schema with its fields, all optional until the data has been read."""
     kinds = _kinds_by_key(file)
     later = [file.label, *filter(None, [file.label_time, file.outcome])]
@@ -39,7 +40,15 @@ def resolve(table: Table, file: SchemaFile) -> Schema:
     keyed = [*file.optional, *file.trusted, *unused, *kinds]
     spelling = {folded(name): name for name in [*table.columns, *file.derived, *keyed]}
     file = file.model_copy(update={"derived": {spelling[folded(name)]: text for name, text in file.derived.items()}})
-    expected = [*later, *kinds, *file.optional, *file.trusted, *{file.id} - {DEFAULT_ID}]
+    if file.label not in table and folded(file.label) not in map(folded, file.derived):
+        refuse_absent_label(table, file, needs_label=needs_label)
+    expected = [
+        *(later if needs_label else filter(None, [file.outcome])),
+        *kinds,
+        *file.optional,
+        *file.trusted,
+        *{file.id} - {DEFAULT_ID},
+    ]
     reads = derived.dependencies(table, file, spelling)
     read = [
         *dict.fromkeys(each for name, names in reads.items() for each in names if each == name or each not in reads)

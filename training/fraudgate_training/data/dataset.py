@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from fraudgate.arrays import Floats, Ints, Matrix
+from fraudgate.arrays import Flags, Floats, Ints, Matrix
 from fraudgate.errors import DataError
 from fraudgate.features.encoder import Encoder, features_of
 from fraudgate.inputs import values
@@ -18,9 +18,11 @@ from fraudgate.inputs.payments import Payments
 from fraudgate.inputs.schema import Schema, SchemaFile
 from fraudgate.jobs.scoring import history_of
 from fraudgate_training.data import columns, refusals
+from fraudgate_training.data.labelling import WITHOUT_LABELS
 from fraudgate_training.data.leaks import refuse_leaks
 
 FEWEST_OF_A_CLASS = 10
+FEWEST_WITHOUT_LABELS = 50
 
 
 @dataclass(frozen=True)
@@ -77,23 +79,30 @@ def load(
     label: str | None = None,
     since: str | None = None,
     seed: int = 0,
+    needs_labels: bool = True,
 ) -> Dataset:
+    """Unless it `needs_labels`, any payment that is not a reported fraud gets the label 0."""
     table = Table(path)
     if schema_file is None:
-        schema_file = columns.default_schema(table, label)
+        schema_file = columns.default_schema(table, label, needs_label=needs_labels)
     elif label:
         schema_file = schema_file.model_copy(update={"label": label})
     refusals.refuse_omissions(table, schema_file)
-    schema = columns.resolve(table, schema_file)
+    schema = columns.resolve(table, schema_file, needs_label=needs_labels)
     records = read_all(table, schema)
     refusals.refuse_card_categories(table, schema, records.payments)
     schema = columns.as_found(schema, records)
     _refuse_name_clashes(schema)
-    rows, notes = rows_to_fit(records, table, schema, since)
-    labels = drawn_labels(records.labels[rows], seed)
-    require_both_classes(labels, f'{path}: "{schema.label}"')
+    if needs_labels:
+        rows, notes = _labelled_rows(records, table, schema, since)
+        labels = drawn_labels(records.labels[rows], seed)
+        require_both_classes(labels, f'{path}: "{schema.label}"', WITHOUT_LABELS)
+    else:
+        rows, notes = _from(since, records, table, schema).nonzero()[0], []
+        labels = records.reported_frauds[rows]
+        _require_usual_payments(labels, path)
     payments = records.payments.take(rows)
-    refuse_leaks(path, schema, payments, labels)
+    refuse_leaks(path, schema, payments, labels if labels.sum() >= FEWEST_OF_A_CLASS else None)
     if hidden := [name for name in schema.categorical if name in schema.secret]:
         notes.append(f"{', '.join(hidden)}: used as an entity alone, so that the values stay out of the bundle.")
     # An export never has the ignored columns.
@@ -111,12 +120,34 @@ def drawn_labels(labels: Floats, seed: int) -> Floats:
     return (np.random.default_rng(seed).random(len(labels)) < labels).astype(np.float64)
 
 
-def require_both_classes(labels: Floats, place: str) -> None:
+def _labelled_rows(records: Records, table: Table, schema: Schema, since: str | None) -> tuple[Ints, list[str]]:
+    if np.isnan(records.labels).all():
+        raise DataError(f'{table.path}: "{schema.label}" is empty in every row. {WITHOUT_LABELS}')
+    if (frauds := np.nansum(records.labels)) < FEWEST_OF_A_CLASS and (
+        np.isnan(records.labels) & ~records.unknown
+    ).any():
+        raise DataError(
+            f'{table.path}: "{schema.label}" marks {frauds:,.0f} frauds, and is empty in some rows. Training needs a '
+            f"label in each row, and at least {FEWEST_OF_A_CLASS} frauds. {WITHOUT_LABELS}"
+        )
+    return rows_to_fit(records, table, schema, since)
+
+
+def _require_usual_payments(labels: Floats, path: Path) -> None:
+    if (usual := int(np.sum(labels == 0))) < FEWEST_WITHOUT_LABELS:
+        raise DataError(
+            f"{path} has {usual:,} payments that are not known frauds, and it takes {FEWEST_WITHOUT_LABELS} to tell "
+            "what is usual. Use a longer period."
+        )
+
+
+def require_both_classes(labels: Floats, place: str, if_few_frauds: str = "") -> None:
     frauds = int(labels.sum())
     if min(frauds, len(labels) - frauds) < FEWEST_OF_A_CLASS:
         raise DataError(
             f"{place} marks {frauds:,} frauds and {len(labels) - frauds:,} legitimate payments. Training needs "
-            f"at least {FEWEST_OF_A_CLASS} of each, and does well from a few hundred frauds. Use a longer period."
+            f"at least {FEWEST_OF_A_CLASS} of each, and does well from a few hundred frauds. Use a longer period. "
+            f"{if_few_frauds if frauds < FEWEST_OF_A_CLASS else ''}".rstrip()
         )
 
 
@@ -127,8 +158,8 @@ def _refuse_name_clashes(schema: Schema) -> None:
             raise DataError(f'"{name}" is also the name of a feature that fraudgate computes. Rename or ignore it.')
 
 
-def rows_to_fit(records: Records, table: Table, schema: Schema, since: str | None) -> tuple[Ints, list[str]]:
-    keep, notes = np.ones(len(records), np.bool_), []
+def _from(since: str | None, records: Records, table: Table, schema: Schema) -> Flags:
+    keep = np.ones(len(records), np.bool_)
     if since is not None:
         if records.payments.times is None:
             raise DataError('--since needs a time column. Add time = "<column>" to the schema.')
@@ -138,6 +169,11 @@ def rows_to_fit(records: Records, table: Table, schema: Schema, since: str | Non
             raise DataError("--since must be an ISO 8601 date or time, such as 2025-03-04, or epoch seconds.") from None
         if not keep.any():
             raise DataError(f"{table.path} has no payment from {since} on. Give --since an earlier time.")
+    return keep
+
+
+def rows_to_fit(records: Records, table: Table, schema: Schema, since: str | None) -> tuple[Ints, list[str]]:
+    keep, notes = _from(since, records, table, schema), []
     if (unknown := keep & records.unknown).any():
         if not (keep := keep & ~unknown).any():
             raise DataError(f"{table.path} has no labelled payment, as they all fell through. Use a longer period.")

@@ -13,7 +13,7 @@ from fraudgate.inputs.values import folded
 _MOST_ROWS = 200_000
 
 
-def refuse_leaks(path: Path, schema: Schema, payments: Payments, labels: Floats) -> None:
+def refuse_leaks(path: Path, schema: Schema, payments: Payments, labels: Floats | None) -> None:
     findings = []
     for name in schema.names("number", "boolean", "category"):
         if folded(name) in map(folded, schema.trusted):

@@ -37,6 +37,11 @@ class Owners(NamedTuple):
     codes: Ints
     """A number for each payment's value, or -1 where it has none."""
 
+    @property
+    def rank(self) -> tuple[int, int]:
+        """The likelier payer comes first: by its kind, and then by having more values."""
+        return (*KINDS, None).index(self.kind), -len(np.unique(self.codes))
+
 
 def owners_in(schema: Schema, payments: Payments) -> dict[str, Owners]:
     return {
@@ -87,8 +92,13 @@ def why_shared(name: str, entities: Mapping[str, Owners], times: Floats | None) 
         # One payer may go through many devices, since a cookie or a browser counts as one.
         if other.kind not in KINDS[:-1] or {*own.columns} & {*other.columns}:
             continue
-        comes_first = own.kind is not None and KINDS.index(own.kind) < KINDS.index(other.kind)
-        if _sees_many(own.codes, other.codes) and not (comes_first and _sees_many(other.codes, own.codes)):
+        if not _sees_many(own.codes, other.codes):
+            continue
+        if own.rank < other.rank:
+            is_excused = _sees_many(other.codes, own.codes)
+        else:
+            is_excused = other.rank < own.rank and why_shared(other_name, entities, times) is not None
+        if not is_excused:
             return f"usually sees many values of {other_name}"
     codes = np.unique(own.codes[present], return_inverse=True)[1]
     counts = np.bincount(codes)

@@ -24,9 +24,13 @@ class Gaussian(Detector):
     most_features: int = 9
     """As in the paper, labels are used only to select features. Using them all would bury the signal in noise."""
     full_covariance: bool = False
+    columns: tuple[int, ...] = ()
+    """The features to use, for when there are no frauds to choose them by."""
 
     def _fit(self, matrix: Matrix, labels: Floats, seed: int) -> "FittedGaussian":
-        columns = most_telling(matrix, labels, self.most_features) if matrix.shape[1] > self.most_features else None
+        columns = np.array(self.columns) if self.columns else None
+        if columns is None and matrix.shape[1] > self.most_features:
+            columns = most_telling(matrix, labels, self.most_features)
         legitimate = matrix[labels == 0]
         scaler = Scaler.fit(legitimate, columns)
         covariance = np.eye(scaler.width)

@@ -1,11 +1,15 @@
 """Describing a finished training: the summary on the terminal, and the model card in the bundle."""
 
 from fraudgate.bundles.bundle import Bundle
+from fraudgate.bundles.manifest import Provenance
 from fraudgate.text_tables import aligned
-from fraudgate.times import iso
+from fraudgate.times import DAY, iso
 from fraudgate_training.data import ulb
+from fraudgate_training.data.dataset import FEWEST_OF_A_CLASS
 from fraudgate_training.fitting.guards import HELD_OUT_SHARE, Guarding
 from fraudgate_training.fitting.pipeline import FAST_WORK, Training
+from fraudgate_training.fitting.placeholders import USUAL_LIST
+from fraudgate_training.fitting.unlabelled import Unlabelled
 
 MODEL_CARD = "MODEL_CARD.md"
 
@@ -35,7 +39,9 @@ def _guards(guarding: Guarding) -> list[str]:
         rows.append([name, f"{stopped:,}", f"{stopped / max(guarding.held_out, 1) * 10_000:.2f}"])
     paragraphs = [
         "Guards, which decline whatever the model says. A policy's rule of the same name replaces one:",
-        "\n".join(f"- {guard.name}: `{guard.when}`" for guard in guarding.guards),
+        "\n".join(f"- {guard.name}: `{guard.when}`" for guard in guarding.guards).replace(
+            USUAL_LIST, "('unknown', ...)"
+        ),
     ]
     if guarding.held_out:
         paragraphs += [
@@ -48,13 +54,9 @@ def _guards(guarding: Guarding) -> list[str]:
 
 def summary(training: Training) -> str:
     """Plain text that is also Markdown."""
-    bundle, schema = training.bundle, training.bundle.schema
-    about = bundle.manifest.training
-    period = " from {} to {}".format(*map(iso, about.period)) if about.period else ""
-    required = [schema.id] * bool(schema.entities) + [field.name for field in schema.given if field.required]
-    optional = [schema.id] * (not schema.entities) + [field.name for field in schema.given if not field.required]
+    bundle, about = training.bundle, training.bundle.manifest.training
     paragraphs = [
-        f"Bundle {bundle.version}: {about.rows:,} payments{period}, {about.frauds:,} of them frauds "
+        f"Bundle {bundle.version}: {_payments(about)}, {about.frauds:,} of them frauds "
         f"({about.frauds / about.rows:.3%}), seed {about.seed}.",
         f"Held-out figures, from {about.validation}:",
         _figures(bundle),
@@ -66,19 +68,53 @@ def summary(training: Training) -> str:
         for name in training.clearly_better
     ]
     paragraphs += [note for candidate in training.candidates.values() for note in candidate.notes]
-    paragraphs += _guards(training.guarding)
+    return "\n\n".join([*paragraphs, *_usage(training)])
+
+
+def unlabelled_summary(training: Unlabelled) -> str:
+    bundle, about = training.bundle, training.bundle.manifest.training
+    maturity = bundle.schema.label_maturity_seconds / DAY
+    paragraphs = [
+        f"Bundle {bundle.version}: {_payments(about)}, trained without labels.",
+        "It has no fraud model: `fraud_probability` is null, and a payment is approved unless a guard, a rule or a "
+        "list stops it. Nothing says how much fraud it catches, so there is no report. Below, a payment counts as "
+        "legitimate if it is not a known fraud.",
+        f"Rules may use `anomaly_score`, which reads: {', '.join(training.watched)}.",
+        "Send labels as they come, and `fraudgate learn` will make the first model from a model store that holds this "
+        f"bundle. It counts an unreported approval as legitimate after {maturity:g} days (`label_maturity`).",
+    ]
+    if about.frauds >= FEWEST_OF_A_CLASS:
+        paragraphs.append(f"The file marks {about.frauds:,} frauds, which may be enough: try without --without-labels.")
+    return "\n\n".join([*paragraphs, *_usage(training)])
+
+
+def _payments(about: Provenance) -> str:
+    return f"{about.rows:,} payments" + (" from {} to {}".format(*map(iso, about.period)) if about.period else "")
+
+
+def _usage(training: Training | Unlabelled) -> list[str]:
+    schema = training.bundle.schema
+    required = [schema.id] * bool(schema.entities) + [field.name for field in schema.given if field.required]
+    optional = [schema.id] * (not schema.entities) + [field.name for field in schema.given if not field.required]
+    paragraphs = _guards(training.guarding)
     paragraphs += training.dataset.notes
     paragraphs.append(f"Requests must carry: {', '.join(required) or 'nothing'}.")
     if optional:
         paragraphs.append(f"They may carry: {', '.join(optional)}.")
     if schema.entities:
         paragraphs.append("It scores with history: load past payments with `fraudgate backfill` before serving.")
-    return "\n\n".join(paragraphs)
+    return paragraphs
 
 
-def model_card(training: Training) -> str:
-    sections = [
-        "# Model card",
+def model_card(training: Training | Unlabelled) -> str:
+    sections = [unlabelled_summary(training)] if isinstance(training, Unlabelled) else _sections(training)
+    if ulb.is_source_of(training.dataset):
+        sections += ["## Data", ulb.CREDIT]
+    return "\n\n".join(["# Model card", *sections]) + "\n"
+
+
+def _sections(training: Training) -> list[str]:
+    return [
         summary(training),
         "## Method",
         "Each figure comes from the ONNX export of a model that was fitted without the rows it is measured on. "
@@ -90,6 +126,3 @@ def model_card(training: Training) -> str:
         "The probabilities hold for payments like the training ones, at their fraud rate. "
         "They go stale as fraud changes. No figure here says whether errors fall evenly on groups of cardholders.",
     ]
-    if ulb.is_source_of(training.dataset):
-        sections += ["## Data", ulb.CREDIT]
-    return "\n\n".join(sections) + "\n"

@@ -15,6 +15,7 @@ from fraudgate_training.evaluation.overlap import ROW_BITMAP, row_bitmap
 from fraudgate_training.evaluation.report import Report, measure
 from fraudgate_training.evaluation.sample import Sample
 from fraudgate_training.fitting.pipeline import Training
+from fraudgate_training.fitting.unlabelled import Unlabelled
 
 _OUR_FILES = (MANIFEST, MODEL_CARD, page.PAGE, page.FIGURES, ROW_BITMAP)
 
@@ -44,8 +45,18 @@ def save(training: Training, out: Path, *, costs: Costs | None = None, tuned_on:
         seed=manifest.training.seed,
     )
     with replacing(out) as draft:
-        training.bundle.write(draft)
-        (draft / MODEL_CARD).write_text(model_card(training), encoding="utf-8")
-        (draft / ROW_BITMAP).write_bytes(row_bitmap(training.dataset.payments))
+        _write(training, draft)
         page.write(report, draft)
     return report
+
+
+def save_unlabelled(training: Unlabelled, out: Path) -> None:
+    check_destination(out)
+    with replacing(out) as draft:
+        _write(training, draft)
+
+
+def _write(training: Training | Unlabelled, folder: Path) -> None:
+    training.bundle.write(folder)
+    (folder / MODEL_CARD).write_text(model_card(training), encoding="utf-8")
+    (folder / ROW_BITMAP).write_bytes(row_bitmap(training.dataset.payments))

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fraudgate.arrays import Matrix
+from fraudgate.arrays import Flags, Matrix
 from fraudgate.bundles.bundle import Bundle, checksum
 from fraudgate.bundles.manifest import ANOMALY_MODEL, FORMAT, FeatureReference, Manifest, ModelEntry, Provenance
 from fraudgate.bundles.runtime import Graph, Model
@@ -23,6 +23,9 @@ class Exported(NamedTuple):
     files: dict[str, bytes]
     entries: dict[str, ModelEntry]
     default: str
+    suspect: Flags
+    """The rows that the example of a fraud is made from."""
+    gives_probabilities: bool = True
 
 
 def assemble(
@@ -45,7 +48,7 @@ def assemble(
         known_inputs=[[None if np.isnan(cell) else float(cell) for cell in row] for row in models.known_inputs],
         examples={
             "legitimate": reference.example(dataset, legitimate),
-            "fraudulent": reference.example(dataset, ~legitimate),
+            "fraudulent": reference.example(dataset, models.suspect),
         },
         training=Provenance(
             rows=len(dataset),
@@ -57,6 +60,7 @@ def assemble(
         ),
         checksums={name: checksum(content) for name, content in models.files.items()},
         guards=guarding.guards,
+        gives_probabilities=models.gives_probabilities,
     )
     bundle = Bundle.of(manifest, models.files)
     for name in models.entries:

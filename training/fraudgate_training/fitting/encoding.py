@@ -5,6 +5,7 @@ from scipy.special import logit
 
 from fraudgate.arrays import Flags, Floats, Ints, Matrix
 from fraudgate.features.encoder import MISSING_CATEGORY, CategoryTable, Encoder, features_of
+from fraudgate.inputs.payments import Texts
 from fraudgate_training.data.dataset import Dataset
 
 MOST_CATEGORIES = 20_000
@@ -23,15 +24,12 @@ def fit_encoding(dataset: Dataset) -> tuple[dict[str, CategoryTable], Matrix]:
     tables, risks = {}, {}
     for name in dataset.schema.names("category"):
         codes, values = dataset.payments.texts[name]
-        rows = np.bincount(codes, minlength=len(values))
-        known = np.argsort(-rows, kind="stable")[:MOST_CATEGORIES]
-        known = known[rows[known] >= _FEWEST_ROWS]
-        is_known = np.isin(np.arange(len(values)), known)
+        shares = _shares(dataset.payments.texts[name])
+        is_known = np.isin(np.arange(len(values)), list(shares))
         prior = float(dataset.labels.mean())
         overall = _risks(codes, dataset.labels, is_known, prior)
         entries = {
-            values[code] or MISSING_CATEGORY: (round(float(overall[code]), 4), float(f"{rows[code] / len(codes):.4g}"))
-            for code in known.tolist()
+            values[code] or MISSING_CATEGORY: (round(float(overall[code]), 4), share) for code, share in shares.items()
         }
         tables[name] = CategoryTable(known=entries, unseen=(round(float(logit(prior)), 4), 0.0))
         parts, risks[f"{name}_risk"] = _parts(dataset), np.empty(len(codes))
@@ -47,6 +45,25 @@ def fit_encoding(dataset: Dataset) -> tuple[dict[str, CategoryTable], Matrix]:
                 hidden = np.random.default_rng(column).random(len(matrix)) < 0.1
                 matrix[hidden, column : column + 2] = tables[feature.subject].unseen
     return tables, matrix
+
+
+def tables_without_labels(dataset: Dataset) -> dict[str, CategoryTable]:
+    """They say only how common each value is. Every risk is 0, and no model may read it."""
+    tables = {}
+    for name in dataset.schema.names("category"):
+        column = dataset.payments.texts[name]
+        known = {column.values[code] or MISSING_CATEGORY: (0.0, share) for code, share in _shares(column).items()}
+        tables[name] = CategoryTable(known=known, unseen=(0.0, 0.0))
+    return tables
+
+
+def _shares(column: Texts) -> dict[int, float]:
+    """By code, the share of the rows that each value has, if it is common enough to be kept."""
+    rows = np.bincount(column.codes, minlength=len(column.values))
+    known = np.argsort(-rows, kind="stable")[:MOST_CATEGORIES]
+    return {
+        code: float(f"{rows[code] / len(column.codes):.4g}") for code in known[rows[known] >= _FEWEST_ROWS].tolist()
+    }
 
 
 def _parts(dataset: Dataset) -> Ints:

@@ -51,9 +51,9 @@ class Guarding:
     notes: tuple[str, ...]
 
 
-def fit_guards(dataset: Dataset, precedent: Precedent | None = None) -> Guarding:
+def fit_guards(dataset: Dataset, precedent: Precedent | None = None, *, has_model: bool = True) -> Guarding:
     legitimate, times = dataset.labels == 0, dataset.payments.times
-    writer = _Writer(dataset, precedent)
+    writer = _Writer(dataset, precedent, has_model=has_model)
     order = np.arange(len(dataset)) if times is None else np.argsort(times, kind="stable")
     earlier, later = np.split(order, [round((1 - HELD_OUT_SHARE) * len(order))])
     earlier, later = earlier[legitimate[earlier]], later[legitimate[later]]
@@ -64,19 +64,19 @@ def fit_guards(dataset: Dataset, precedent: Precedent | None = None) -> Guarding
 
 def stopped_by(guards: Sequence[Guard], dataset: Dataset, rows: Ints, hiders: Hiders) -> tuple[dict[str, int], int]:
     """How many of the rows each guard matches, and how many any does."""
-    policy = Policy(Costs(), Rulebook(dataset.schema, PolicyFile(), guards, hiders, None))
+    policy = Policy(Costs(), Rulebook(dataset.schema, PolicyFile.of("", "The guards"), guards, hiders, None))
     stopped, by_any = dict.fromkeys((guard.name for guard in guards), 0), 0
     for start in range(0, len(rows), _ROWS_AT_ONCE):
         part = dataset.take(rows[start : start + _ROWS_AT_ONCE])
-        for names in policy.matched(policy.decide(part.payments, np.zeros(len(part)), part.history)).values():
-            by_any += 1
-            for name in names:
-                stopped[name] += 1
+        if ruling := policy.match(part.payments, np.zeros(len(part)), part.history, None):
+            stopped = {name: count + len(ruling.matching(name)) for name, count in stopped.items()}
+            by_any += len(ruling.rows)
     return stopped, by_any
 
 
 class _Writer:
-    def __init__(self, dataset: Dataset, precedent: Precedent | None) -> None:
+    def __init__(self, dataset: Dataset, precedent: Precedent | None, *, has_model: bool) -> None:
+        self._has_model = has_model
         self._dataset, self._precedent, schema = dataset, precedent, dataset.schema
         self.hiders = precedent.hiders if precedent else {}
         self._positions = recipe.positions if (recipe := Recipe.of(schema)) else {}
@@ -114,7 +114,7 @@ class _Writer:
 
     def _feature(self, name: str, rows: Ints) -> Floats:
         assert self._dataset.history is not None
-        return np.nan_to_num(self._dataset.history[rows, self._positions[name]]).astype(np.float64)
+        return np.asarray(np.nan_to_num(self._dataset.history[rows, self._positions[name]]), np.float64)
 
     def guards(self, rows: Ints) -> tuple[Guard, ...]:
         """With limits from these legitimate rows."""
@@ -129,9 +129,11 @@ class _Writer:
             when = f"({tests}){unless_shared}" if unless_shared else tests
             return Guard(name=f"{_slug(payer)}-{name}", when=when, reason=reason, limits=found)
 
+        # Without a model, nothing takes over when a report begins to count in the features.
+        seen = _quoted(f"{payer}_frauds_30d") if self._has_model else "0"
         yield Guard(
             name=f"{_slug(payer)}-reported-fraud",
-            when=f"{_quoted(f'{payer}_reported_frauds')} > {_quoted(f'{payer}_frauds_30d')}{unless_shared}",
+            when=f"{_quoted(f'{payer}_reported_frauds')} > {seen}{unless_shared}",
             reason=f"a payment of this {payer} was recently reported as fraud",
         )
         for other, owners in self._entities.items():
@@ -151,8 +153,7 @@ class _Writer:
             is_usual = placeholders.usual_rows(self._dataset.payments.texts[column], self.hiders.get(column))[rows]
             # The test takes time for each new value, and a card is hardly ever a placeholder.
             if owners.kind != "card" or is_usual.any():
-                words = ", ".join(f"'{word}'" for word in placeholders.USUAL)
-                rows, tests = rows[~is_usual], f" and {_quoted(column)} not in ({words})"
+                rows, tests = rows[~is_usual], f" and {_quoted(column)} not in {placeholders.USUAL_LIST}"
         others = [each.codes[rows] for each in self._others(owners)]
         if (crowded := placeholders.crowded_rows(owners.codes[rows], others, self._times[rows])).any():
             month, day, crowd = f"{payer}_count_30d", f"{payer}_count_24h", rows[crowded]
@@ -182,8 +183,12 @@ class _Writer:
         return min(limit, max(self._before[feature], limit_from(rows[self._precedent.reported[rows]])))
 
     def _no_tighter_on_less(self, name: str, limit: float) -> float:
-        """A window that is smaller than the serving bundle's data has had less chance to show a legitimate peak."""
-        if self._precedent and len(self._dataset) < self._precedent.serving.training.rows:
+        """A window that is smaller than the serving bundle's data has had less chance to show a legitimate peak.
+
+        Limits that were set without labels may rest on frauds, and so are not kept.
+        """
+        serving = self._precedent.serving if self._precedent else None
+        if serving and serving.gives_probabilities and len(self._dataset) < serving.training.rows:
             return max(limit, self._before.get(name, limit))
         return limit
 

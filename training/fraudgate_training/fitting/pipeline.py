@@ -123,12 +123,12 @@ def train(
     on_step("Exporting and checking")
     served = dataset.matrix(Encoder(dataset.schema, categories)) if categories else matrix
     default, clearly_better = _default(candidates, dataset.labels)
-    known = reference.known_inputs(served, dataset.labels)
+    known = reference.known_inputs(served, dataset.labels == 1)
     # Parity is hardest to keep on frauds, which a plain sample would hardly include.
     probes = served[np.r_[folds.folds[-1].held_out[:1500], dataset.labels.nonzero()[0][:500]]]
     features = reference.feature_references(dataset, served)
     files, entries = _export(candidates, dataset.labels, probes, known, reference.typical_row(features))
-    models = Exported(categories, features, known, files, entries, default)
+    models = Exported(categories, features, known, files, entries, default, dataset.labels == 1)
     bundle = assemble(dataset, served, models, guarding, seed=seed, validation=folds.description)
     return Training(bundle, dataset, folds, candidates, clearly_better, guarding)
 

@@ -14,6 +14,7 @@ USUAL = (
     *("0", "-1", "-", "0.0.0.0", "127.0.0.1", "00000000-0000-0000-0000-000000000000"),
 )
 """A bundle never holds a value from an entity's column, so these are the only ones that a guard can name."""
+USUAL_LIST = "({})".format(", ".join(f"'{word}'" for word in USUAL))
 _STRETCHES = 20
 _FEWEST_PAYMENTS = 30
 _FEWEST_PEOPLE = 20
@@ -39,7 +40,8 @@ def crowded_rows(codes: Ints, others: Sequence[Ints], times: Floats) -> Flags:
     is_busy = _stands_out(counts, _FEWEST_PAYMENTS)
     for other in others:
         is_busy |= _stands_out(distinct_counts(codes, other[rows] + 1), _FEWEST_PEOPLE)
-    edges = np.linspace(*np.quantile(times, [0.01, 0.99]), _STRETCHES + 1)[1:-1]
+    first, last = np.quantile(times, [0.01, 0.99])
+    edges = np.linspace(first, last, _STRETCHES + 1)[1:-1]
     is_steady = distinct_counts(codes, np.searchsorted(edges, times[rows])) > _STRETCHES / 2
     crowded[rows] = (is_busy & is_steady)[codes]
     return crowded

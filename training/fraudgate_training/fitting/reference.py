@@ -38,11 +38,11 @@ def _quantiles(column: Floats | Matrix, levels: list[float]) -> list[float]:
     return found
 
 
-def known_inputs(matrix: Matrix, labels: Floats) -> Matrix:
-    """Rows whose every cell comes from a different payment: some legitimate, some fraudulent, a few with NaNs."""
+def known_inputs(matrix: Matrix, suspect: Flags) -> Matrix:
+    """Rows whose every cell comes from a different payment: some usual, some suspect, a few with NaNs."""
     random = np.random.default_rng(0)
     shape = (_KNOWN_ROWS, matrix.shape[1])
-    frauds, others = (random.choice((labels == label).nonzero()[0], shape) for label in (1, 0))
+    frauds, others = (random.choice(rows.nonzero()[0], shape) for rows in (suspect, ~suspect))
     rows = np.where(random.random(shape) < np.linspace(0, 1, _KNOWN_ROWS)[:, None], frauds, others)
     known = matrix[rows, np.arange(shape[1])]
     known[::4][random.random(known[::4].shape) < 0.2] = np.nan

@@ -9,6 +9,7 @@ from fraudgate.arrays import Ints
 from fraudgate.errors import DataError
 from fraudgate.times import DAY
 from fraudgate_training.data.dataset import Dataset
+from fraudgate_training.data.labelling import WITHOUT_LABELS
 
 FOLDS = 5
 _BLOCK_STARTS = (0.5, 2 / 3, 5 / 6)
@@ -37,7 +38,7 @@ def split(dataset: Dataset, seed: int) -> Split:
     if not usable or _fewest(dataset, usable[-1].held_out) < 2 or _fewest(dataset, usable[-1].fitting) < _FEWEST_TO_FIT:
         raise DataError(
             f"There are too few frauds to fit on some rows and validate on others ({made.description}). "
-            "Use a longer period, with frauds in both its earlier and its later part."
+            f"Use a longer period, with frauds in both its earlier and its later part. {WITHOUT_LABELS}"
         )
     return Split(usable, made.description)
 

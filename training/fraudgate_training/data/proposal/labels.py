@@ -7,17 +7,14 @@ from fraudgate.inputs import values
 from fraudgate.inputs.files.cells import without_missing
 from fraudgate.inputs.files.records import LABEL_SOURCE
 from fraudgate_training.data.dates import holds_dates
+from fraudgate_training.data.labelling import LABEL, label_rank
 from fraudgate_training.data.names import DISPUTE, FRAUD, PAST, vocabulary
 from fraudgate_training.data.profiles import Profile, as_numbers
 from fraudgate_training.data.proposal.draft import Draft, either, quoted, toml
 from fraudgate_training.data.proposal.survey import Survey, best
 from fraudgate_training.data.proposal.times import Timing
 
-LABEL = FRAUD | DISPUTE | vocabulary("class label target")
-_OPINION = vocabulary(
-    "flagged predicted prediction pred suspected suspicious score risk rule alert model check checked probability"
-)
-_NEGATION = vocabulary("not non no")
+_NEW_LABEL = "is_fraud"
 _STATUSES = {
     "authorized": "authorized authorised approved accepted paid succeeded success successful captured settled settling "
     "completed complete submitted_for_settlement sentforsettle disputed chargeback",
@@ -35,7 +32,14 @@ def propose_label(survey: Survey, draft: Draft) -> Floats | None:
     is_export = LABEL_SOURCE in survey.table  # Its estimated labels are probabilities.
     found = best([profile for profile in named if is_export or _is_yes_or_no(profile)], _rank)
     if len(found) != 1:
-        draft.ask("label", _label_question(survey, found, best(named, _rank)))
+        # A column without a single cell is waiting for its labels.
+        unreadable = best([profile for profile in named if len(profile.sample)], _rank)
+        if question := _label_question(survey, found, unreadable, has_place=bool(named)):
+            draft.ask("label", question)
+        else:
+            found = best(named, _rank)[:1]
+            note = "No payment is labelled yet, so train with --without-labels. Labels will go by this name."
+            draft.set("label", found[0].name if found else _NEW_LABEL, note)
         survey.take(*found)
         return None
     (label,) = found
@@ -55,14 +59,7 @@ def propose_label(survey: Survey, draft: Draft) -> Floats | None:
 
 
 def _rank(profile: Profile) -> float:
-    words = profile.words
-    if words & (_OPINION | PAST | _NEGATION):
-        return 0
-    others = words - LABEL - {"is", "has", "was", "flag", "back"}
-    if words & FRAUD or words & DISPUTE:
-        return (3 if words & FRAUD else 2) - min(len(others), 9) / 10
-    # A "class" or a "target" with other words is as likely to be a ticket's class or a target account.
-    return 1 if (words & LABEL and others <= {"tx", "transaction", "payment"}) or words == {"y"} else 0
+    return label_rank(profile.name)
 
 
 def _is_yes_or_no(profile: Profile) -> bool:
@@ -71,20 +68,25 @@ def _is_yes_or_no(profile: Profile) -> bool:
     return known.sum() >= max(0.99 * len(cells), 1)
 
 
-def _label_question(survey: Survey, tied: list[Profile], unreadable: list[Profile]) -> str:
+def _label_question(survey: Survey, tied: list[Profile], unreadable: list[Profile], *, has_place: bool) -> str | None:
+    """None if nothing in the file could be a label."""
     if tied:
         return f"Which says that a payment was fraud: {either(tied)}? Put the other under `ignore`."
     question = "Which column says whether a payment was fraud?"
     if unreadable := unreadable or survey.free(lambda p: (FRAUD | DISPUTE).intersection(_statuses(p))):
         example = toml(f"{quoted(unreadable[0])} = 'fraud'")
         return f"{question} {either(unreadable)} is not yes or no, so derive one, as in is_fraud = {example}."
-    flags = survey.free(_is_yes_or_no)[:5]
-    return f"{question} Perhaps {either(flags)}." if flags else f"{question} None holds yes or no: add or derive one."
+    if has_place or not (flags := survey.free(_is_yes_or_no)[:5]):
+        return None
+    return (
+        f"{question} Perhaps {either(flags)}. If none does, write {toml(_NEW_LABEL)} and train with --without-labels."
+    )
 
 
 def propose_reports(survey: Survey, draft: Draft, timing: Timing, frauds: Floats | None) -> None:
     named = survey.free(lambda p: p.words & (LABEL | {"reported"}) and not p.words & (PAST | {"due", "last", "closed"}))
-    reported = next((each for each in named if holds_dates(each) and timing.reads(survey.cells(each))), None)
+    reads = timing.with_dates_alone().reads
+    reported = next((each for each in named if holds_dates(each) and reads(survey.cells(each))), None)
     undated = True
     if reported:
         survey.take(reported)

@@ -34,7 +34,7 @@ class Timing:
     zone: ZoneInfo
 
     def with_dates_alone(self) -> "Timing":
-        """Expressions also read a date that is spelt as the first part of the payment's time is."""
+        """Expressions and `label_time` also read a date that is spelt as the first part of the payment's time is."""
         return Timing([*self.formats, *(each.partition(" ")[0] for each in self.formats if each)], self.zone)
 
     def reads(self, cells: pl.Series) -> bool:
