@@ -81,7 +81,10 @@ def test_a_rule_for_pending_payments_can_be_applied_and_stops_the_next_fraud(goo
         gate.refresh()
         for given, expected in ((note, rule["name"]), ("plain", None)):
             assert (
-                gate.score(requests[-1] | {"transaction_id": f"next-{expected}", "shop note": given}).rule == expected
+                gate.score(
+                    requests[-1] | {"transaction_id": f"next-{expected}", "card": "unreported", "shop note": given}
+                ).rule
+                == expected
             )
     assert invoke("policy", "suggest", "--with-policy").stdout == FIELDS.rstrip() + proposed
 

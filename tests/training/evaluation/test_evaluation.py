@@ -49,7 +49,8 @@ def test_the_command_writes_a_page_and_figures_and_says_what_is_saved(plain):
     report = json.loads(Path("out/report.json").read_text())
     figures = report["models"][report["deciding_model"]]
     assert sorted(path.name for path in Path("out").iterdir()) == ["report.html", "report.json"]
-    assert f"C_FN=50 C_FP=1, {report['deciding_model']} stops {figures['confusion']['true_positives']} of" in said
+    caught = figures["confusion"]["true_positives"]
+    assert f"C_FN=50 C_FP=1 and under 1 guard, {report['deciding_model']} stops {caught} of" in said
     assert f"it saves {figures['saving']['value']:,.0f}" in said
     assert "Warning" not in said
 

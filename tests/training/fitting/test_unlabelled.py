@@ -83,11 +83,14 @@ def test_learning_makes_the_first_model_and_promotion_tests_it(frame):
     models = Store.open(Path("models"), create=True)
     models.promote(first, over=None)
     with Ledger(Path("fraudgate.db")) as ledger:
+        decide(ledger, first, payments(3000, 2, new_pattern=False)[0])  # Nobody reported frauds yet.
         transactions, frauds = payments(4000, 1, new_pattern=False)
         report(ledger, decide(ledger, first, transactions), frauds, frauds)
         trees, mature = XGBoost(parameters={"n_estimators": 20, "max_depth": 3}), time.time() + 32 * 86_400
         learner = Learner(store=models, ledger=ledger, settings=Settings(), models=["xgboost"], trees=trees)
-        assert learner.learn(mature).challenger.manifest.gives_probabilities
+        manifest = learner.learn(mature).challenger.manifest
         tested = learner.promote(mature)
     assert tested.passed
+    assert manifest.gives_probabilities
+    assert manifest.training.rows + tested.payments <= 4000
     assert tested.current_cost == pytest.approx(tested.frauds * Settings().costs.as_variables()["C_FN"])

@@ -27,6 +27,8 @@ class Bookmark(msgspec.Struct, frozen=True):
     """`payment` and `label` are the newest sequence numbers that the ledger had."""
     until: float = 0.0
     """Later payments were left for the test."""
+    since: float = 0.0
+    """Earlier payments are from before anyone gave labels, so the lack of a report says nothing about them."""
 
     def read(self, folder: Path | None) -> Self:
         """The bookmark in a challenger's folder, if it is for the same ledger and features; otherwise this one."""

@@ -10,6 +10,7 @@ import numpy as np
 
 from fraudgate.arrays import Flags
 from fraudgate.bundles.bundle import Bundle
+from fraudgate.bundles.manifest import Manifest
 from fraudgate.bundles.store import Store
 from fraudgate.features.encoder import features_of
 from fraudgate.inputs.schema import Schema
@@ -62,7 +63,7 @@ class Learner:
         names = [feature.name for feature in features_of(manifest.input_schema)]
         blank = Bookmark(self.ledger.hasher.fingerprint, names)
         before = blank if afresh else blank.read(previous)
-        window, after = self._read(manifest.input_schema, before, now)
+        window, after = self._read(manifest, before, now)
         fresh = before.unread(self.ledger, window)
         if len(window) and not fresh.any():
             return Round(None, 0, "No label has settled or changed since the last challenger.")
@@ -104,15 +105,20 @@ class Learner:
         self.on_step("Testing the challenger")
         return promote_if_better(self.store, Bundle.read(folder), self.ledger, self.settings, now=now)
 
-    def _read(self, schema: Schema, before: Bookmark, now: float) -> tuple[Window, Bookmark]:
+    def _read(self, serving: Manifest, before: Bookmark, now: float) -> tuple[Window, Bookmark]:
         self.on_step("Reading the ledger")
         payment, label = self.ledger.payments.newest(), self.ledger.labels.newest()
         chosen = settled(self.ledger, through=payment, now=now, span=self.window_seconds + self.test_seconds)
-        window = read_window(self.ledger, schema, chosen, self.advance)
+        window = read_window(self.ledger, serving.input_schema, chosen, self.advance)
+        since = before.since
+        if not serving.gives_probabilities and window.reported.any():
+            since = float(window.times[window.reported].min())
+        if since:
+            window = window.take((window.times >= since).nonzero()[0])
         until = before.until
         if len(window):
             until = max(until, window.times[-1] - self.test_seconds, np.quantile(window.times, 1 - _MOST_FOR_TEST))
-        after = Bookmark(before.ledger, before.features, payment, label, float(until))
+        after = Bookmark(before.ledger, before.features, payment, label, float(until), since)
         # A label that came in during the read belongs to the next round.
         return window.take(((window.times <= until) & ~after.relabelled(self.ledger, window)).nonzero()[0]), after
 
