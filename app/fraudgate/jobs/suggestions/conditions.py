@@ -17,7 +17,7 @@ _QUANTILES = (0, 0.05, 0.1, 0.2, 0.35, 0.5, 0.65, 0.8, 0.9, 0.95, 1)
 _MOST_VALUES = 20
 _MOST_VALUES_COMBINED = 6
 _LONGEST_VALUE = 100
-_HOUR = "hour_of_day"
+HOUR_OF_DAY = "hour_of_day"
 
 
 class Choices(NamedTuple):
@@ -78,7 +78,7 @@ def _of_number(name: str, column: Floats, is_fraud: Flags, *, with_bands: bool) 
     is_present = np.isfinite(column)
     if not (is_fraud & is_present).any():
         return is_present.astype(np.int64), []
-    marks = list(range(25)) if name == _HOUR else _round_marks(column[is_fraud & is_present], column[is_present])
+    marks = list(range(25)) if name == HOUR_OF_DAY else _round_marks(column[is_fraud & is_present], column[is_present])
     # A value that equals a mark has a bin of its own, between those of the values below and above it.
     edges = np.array(marks, column.dtype)
     bins = np.where(is_present, 1 + np.searchsorted(edges, column) + np.searchsorted(edges, column, "right"), 0)
@@ -89,7 +89,7 @@ def _of_number(name: str, column: Floats, is_fraud: Flags, *, with_bands: bool) 
     for (low, first), (high, last) in combinations(bounds if with_bands else [], 2):
         inside = (every >= first) & (every <= last)
         listed.append((f"{name} between {low} and {high}", inside, 1.5))
-        if name == _HOUR:  # The night runs past midnight.
+        if name == HOUR_OF_DAY:  # The night runs past midnight.
             listed.append((f"{name} not between {low} and {high}", (every > 0) & ~inside, 1.5))
     return bins, listed
 

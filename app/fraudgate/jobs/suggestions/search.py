@@ -7,7 +7,7 @@ import numpy as np
 
 from fraudgate.arrays import Flags, Floats, Ints
 from fraudgate.decisions.actions import Decision
-from fraudgate.jobs.suggestions.conditions import Choices, choices_for
+from fraudgate.jobs.suggestions.conditions import HOUR_OF_DAY, Choices, choices_for
 from fraudgate.jobs.suggestions.periods import (
     FEWEST_PAYERS_TO_FIND,
     UNREPORTED_PER_REPORT,
@@ -50,7 +50,9 @@ def candidates(sample: Sample, periods: Periods) -> list[Candidate]:
         kind = sample.names[name].type
         if kind != "number" or not _follows_the_date(column[rows], sample.moments[rows]):
             each = choices_for(name, kind, column[rows], is_fraud, is_computed=name in sample.computed)
-            if len((each := _steady(each, is_fraud, is_older, sample.weights[rows])).texts):
+            # A period of a day or two has more of some hours than of others, which says nothing about the date.
+            each = each if name == HOUR_OF_DAY else _steady(each, is_fraud, is_older, sample.weights[rows])
+            if each.texts:
                 choices[name] = each
     searches = {action: _Search(choices, _terms(sample, periods, rows, action)) for action in sample.savings}
     found, left = list[Candidate](), np.arange(len(rows))
