@@ -124,7 +124,7 @@ def test_a_bundle_takes_only_the_history_features_that_it_was_trained_on(simulat
             earlier.setattr(table, group, dict(list(getattr(table, group).items())[::-2]))
         earlier.setattr(counting, "_layout", counting._layout.__wrapped__)
         schema = SchemaFile.read(simulated / "payments.toml")
-        schema = schema.model_copy(update={"outcome": None, "ignore": (*schema.ignore, "outcome")})
+        schema = schema.model_copy(update={"outcome": None, "ignore": (*schema.ignore, "outcome"), "payers": ()})
         data = dataset.load(simulated / "payments.csv", schema)
         bundle = pipeline.train(data, pipeline.choose(["xgboost"])[0], seed=0).bundle
         scorer = Scorer(bundle, costs=Costs())

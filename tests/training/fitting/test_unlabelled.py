@@ -70,7 +70,7 @@ def test_the_proposal_for_a_file_without_labels_leads_to_a_bundle_with_no_report
     with pytest.raises(DataError, match="--without-labels"):
         dataset.load(DATA, SchemaFile.read(Path("schema.toml")))
     done = CliRunner().invoke(app, f"train {DATA} --schema schema.toml --out first --without-labels")
-    assert "card-reported-fraud: `card_reported_frauds > 0`" in done.stdout
+    assert "or card_fraud_rate_30d > 0.5" in done.stdout
     assert Bundle.read(Path("first")).manifest.models["gaussian"].metrics == {}
     assert not list(Path("first").glob("report.*"))
     refused = CliRunner().invoke(app, f"evaluate {DATA} --model first --out report")

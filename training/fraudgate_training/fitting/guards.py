@@ -129,11 +129,13 @@ class _Writer:
             when = f"({tests}){unless_shared}" if unless_shared else tests
             return Guard(name=f"{_slug(payer)}-{name}", when=when, reason=reason, limits=found)
 
-        # Without a model, nothing takes over when a report begins to count in the features.
-        seen = _quoted(f"{payer}_frauds_30d") if self._has_model else "0"
+        reported = f"{_quoted(f'{payer}_reported_frauds')} > {_quoted(f'{payer}_frauds_30d')}"
+        if not self._has_model:
+            # No model takes over after the label delay. A payer who is mostly fraud stays stopped, and a victim not.
+            reported = f"({reported} or {_quoted(f'{payer}_fraud_rate_30d')} > 0.5)"
         yield Guard(
             name=f"{_slug(payer)}-reported-fraud",
-            when=f"{_quoted(f'{payer}_reported_frauds')} > {seen}{unless_shared}",
+            when=reported + unless_shared,
             reason=f"a payment of this {payer} was recently reported as fraud",
         )
         for other, owners in self._entities.items():
