@@ -52,7 +52,7 @@ def held_out(title, rows):
     stopped, by_any = stopped_by(guarding.guards, rows, later, {})
     print(f"{title}: {by_any:,} of {len(later):,} stopped, {by_any / len(later) * 1e4:.2f} in 10,000.")
     print("   ", guarding.payers, {name: count for name, count in stopped.items() if count})
-    print("   ", {name: limit for guard in guarding.guards for name, limit in guard.limits.items()}, flush=True)
+    print("   ", guarding.limits, flush=True)
 
 
 def legitimate(options):

@@ -80,8 +80,6 @@ class Guard(Document):
     name: str
     when: str
     reason: str
-    limits: dict[str, float] = unless_default({})
-    """The numbers in `when`, by the feature or field that each bounds. Learning starts from them."""
 
 
 class Manifest(Document):
@@ -100,6 +98,8 @@ class Manifest(Document):
     training: Provenance
     checksums: dict[str, str]
     guards: tuple[Guard, ...] = unless_default(())
+    guard_limits: dict[str, float] = unless_default({})
+    """The guards' numbers, by the feature or field that each bounds. Learning starts from them."""
     gives_probabilities: bool = unless_default(True)
     """False for a bundle that was trained without labels. Its default model is the Gaussian, and is not calibrated."""
 

@@ -58,10 +58,6 @@ def stopped(guards, before, added):
     return stopped_by(guards, rows, np.arange(before.height, len(rows)), {})[1]
 
 
-def limits_of(guarding):
-    return {name: limit for guard in guarding.guards for name, limit in guard.limits.items()}
-
-
 @pytest.mark.parametrize(
     "attack",
     [burst(**STOLEN), burst(DAY, **STOLEN), burst(), burst(DAY)],
@@ -113,9 +109,9 @@ def test_a_placeholder_neither_loosens_a_guard_nor_is_stopped_by_one(value):
 
 
 def test_a_mislabelled_amount_and_unreported_attacks_do_not_move_the_limits():
-    clean = limits_of(fit_guards(load(ordinary())))
+    clean = fit_guards(load(ordinary())).limits
     gang = burst(start=START + 5 * DAY, size=480, **STOLEN | {"device": pl.format("bot-{}", NUMBER % 8)})
-    found = limits_of(fit_guards(load(ordinary(), gang, burst(start=START + DAY), burst(size=1, amount=9e6))))
+    found = fit_guards(load(ordinary(), gang, burst(start=START + DAY), burst(size=1, amount=9e6))).limits
     assert found == pytest.approx(clean, rel=0.1)
 
 
@@ -127,7 +123,7 @@ def test_learning_raises_a_limit_only_for_payments_that_someone_called_legitimat
     window = load(ordinary(), *cut_short)
     for reported, limit in ((False, 10), (True, 20)):
         found = fit_guards(window, Precedent(serving, np.full(len(window), reported), {}))
-        assert limits_of(found)["device_distinct_card_1h"] == limit
+        assert found.limits["device_distinct_card_1h"] == limit
         assert [guard.name for guard in found.guards] == [guard.name for guard in serving.guards]
 
 

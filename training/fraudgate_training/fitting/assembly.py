@@ -60,6 +60,7 @@ def assemble(
         ),
         checksums={name: checksum(content) for name, content in models.files.items()},
         guards=guarding.guards,
+        guard_limits=guarding.limits,
         gives_probabilities=models.gives_probabilities,
     )
     bundle = Bundle.of(manifest, models.files)

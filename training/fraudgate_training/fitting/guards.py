@@ -44,6 +44,7 @@ class Precedent(NamedTuple):
 class Guarding:
     payers: tuple[str, ...]
     guards: tuple[Guard, ...]
+    limits: dict[str, float]
     held_out: int
     """The number of later legitimate payments on which guards from the earlier rows alone were measured."""
     stopped: dict[str, int]
@@ -59,7 +60,7 @@ def fit_guards(dataset: Dataset, precedent: Precedent | None = None, *, has_mode
     earlier, later = earlier[legitimate[earlier]], later[legitimate[later]]
     stopped, by_any = stopped_by(writer.guards(earlier), dataset, later, writer.hiders)
     guards = writer.guards(legitimate.nonzero()[0])
-    return Guarding(writer.payers, guards, len(later), stopped, by_any, tuple(writer.notes))
+    return Guarding(writer.payers, guards, writer.limits, len(later), stopped, by_any, tuple(writer.notes))
 
 
 def stopped_by(guards: Sequence[Guard], dataset: Dataset, rows: Ints, hiders: Hiders) -> tuple[dict[str, int], int]:
@@ -81,11 +82,9 @@ class _Writer:
         self.hiders = precedent.hiders if precedent else {}
         self._positions = recipe.positions if (recipe := Recipe.of(schema)) else {}
         self._entities = owners_in(schema, dataset.payments)
-        self._before = {
-            name: limit
-            for guard in (precedent.serving.guards if precedent else ())
-            for name, limit in guard.limits.items()
-        }
+        self._before = precedent.serving.guard_limits if precedent else {}
+        self.limits: dict[str, float] = {}
+        """Those of the guards that were written last."""
         self.notes: dict[str, None] = {}
         self.payers = self._find_payers()
 
@@ -127,7 +126,8 @@ class _Writer:
             found = {feature: self._velocity_limit(feature, payer, rows, floor) for feature, floor in floors.items()}
             tests = " or ".join(f"{_quoted(feature)} > {limit:.0f}" for feature, limit in found.items())
             when = f"({tests}){unless_shared}" if unless_shared else tests
-            return Guard(name=f"{_slug(payer)}-{name}", when=when, reason=reason, limits=found)
+            self.limits |= found
+            return Guard(name=f"{_slug(payer)}-{name}", when=when, reason=reason)
 
         reported = f"{_quoted(f'{payer}_reported_frauds')} > {_quoted(f'{payer}_frauds_30d')}"
         if not self._has_model:
@@ -198,11 +198,9 @@ class _Writer:
         if not (field := self._dataset.schema.amount):
             return
         if limit := limits.amount_limit(self._dataset.payments.amounts[rows]) or self._before.get(field):
-            limit = self._no_tighter_on_less(field, limit)
+            self.limits[field] = limit = self._no_tighter_on_less(field, limit)
             reason = "the amount is far beyond any legitimate one in training"
-            yield Guard(
-                name=LARGE_AMOUNT, when=f"{_quoted(field)} > {limit:.15g}", reason=reason, limits={field: limit}
-            )
+            yield Guard(name=LARGE_AMOUNT, when=f"{_quoted(field)} > {limit:.15g}", reason=reason)
 
 
 def _quoted(name: str) -> str:
