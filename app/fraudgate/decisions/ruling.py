@@ -75,7 +75,7 @@ class Ruling:
 
     def take(self, rows: Rows) -> "Ruling":
         """What-if takes parts of a million payments many times over, so no loop here is Python's."""
-        verdicts, has_step = (column[rows] for column in self._as_arrays)
+        verdicts, has_step = self._as_arrays[0][rows], self._as_arrays[1][rows]
         taken = Ruling([])
         taken.verdicts, taken.rows, taken._as_arrays = (
             verdicts.tolist(),
