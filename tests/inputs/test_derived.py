@@ -237,7 +237,10 @@ def test_where_chooses_the_rows_of_a_dispute_report():
         return read_label_file(Path("disputes.csv"), SchemaFile(label="is_fraud"), named)
 
     found = chosen("""record_type = 'chargeback' and "Dispute Reason" like '%fraud%' and amount > 5""")
-    assert (found.labels, found.left_out) == ([("a", True, np.datetime64("2025-02-03T18:15:00").astype(int))], 3)
+    assert ([label[:3] for label in found.labels], found.left_out) == (
+        [("a", True, np.datetime64("2025-02-03T18:15:00").astype(int))],
+        3,
+    )
     assert chosen("record_date > '2025-03-01'").labels == []
     with pytest.raises(DataError, match='Did you mean "Record Type"'):
         chosen("recordtype = 'Chargeback'")

@@ -65,6 +65,8 @@ def resolve(table: Table, file: SchemaFile, *, needs_label: bool = True) -> Sche
     # A column that only serves an expression is no input: text, a time, or what the label is derived from.
     behind_later = {each for name in later for each in _behind(name, reads)} - {*file.trusted}
     unnamed = [name for name in unnamed if source_kinds.get(name) not in ("text", "date") and name not in behind_later]
+    if LABEL_SOURCE in table:  # An export also has the fields of policies, which no schema has to mention.
+        unnamed = [name for name in unnamed if found[name].looks != "text" and len(found[name].sample)]
     _refuse_unusable(table, file, [found[name] for name in unnamed], [found[name] for name in categories])
     for name in unnamed:
         kinds[name] = source_kinds.get(name) or ("boolean" if found[name].looks == "boolean" else "number")

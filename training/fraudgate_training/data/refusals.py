@@ -78,4 +78,4 @@ def _is_made_of_tokens(table: Table, schema: Schema, kept: Profile) -> bool:
     if kept.name not in schema.derived or len(kept.distinct) <= MOST_KINDS_OF_CARD:
         return False
     sources = profiles(table, [field.name for field in schema.plan([kept.name]).given if field.name in table])
-    return any(each.identifies_cards and not each.holds_card_numbers for each in sources.values())
+    return any(each.identifies_cards and not (each.holds_card_numbers or each.long_digits) for each in sources.values())

@@ -95,7 +95,7 @@ class _Trial:
         self._periods = [each(moments) for each in (periods.older, periods.finding, periods.later, periods.newest)]
 
     def matches(self, name: str) -> Flags:
-        found = np.zeros_like(self._is_fraud)
+        found: Flags = np.zeros_like(self._is_fraud)
         if ruling := self._scored.ruling:
             found[ruling.matching(name)] = True
         return found
@@ -105,10 +105,9 @@ class _Trial:
         older, finding, later, newest = (self._effect(name, matches, period) for period in self._periods)
         in_older, in_finding, in_later, _ = self._periods
         can_cost = self._is_good | self._is_pending
-        if count := np.count_nonzero(in_older & can_cost):
-            usual = (older.good + older.pending) / count * np.count_nonzero(in_later & self._is_pending)
-        else:
-            usual = later.pending
+        usual = float(later.pending)
+        if count := int(np.count_nonzero(in_older & can_cost)):
+            usual = (older.good + older.pending) / count * int(np.count_nonzero(in_later & self._is_pending))
         good = float(likely_good(*(np.array(float(each)) for each in (later.pending, usual, later.frauds))))
         saves = Money(later.adds.measured, later.adds.estimated - later.pending_cost * good / max(later.pending, 1))
         # More frauds on a card that the rule was found on, or one card's burst, would pass a rule that fits only them.

@@ -71,7 +71,9 @@ def _follows_the_date(column: Floats, moments: Floats) -> bool:
     rows = np.isfinite(column).nonzero()[0]
     rows = rows[:: len(rows) // 5000 + 1]
     ranks = [np.searchsorted(np.sort(each[rows]), each[rows]) for each in (column, moments)]
-    return all(each.any() for each in ranks) and abs(np.corrcoef(ranks)[0, 1]) > _MOST_CORRELATION_WITH_TIME
+    return (
+        all(each.any() for each in ranks) and abs(np.asarray(np.corrcoef(ranks)).item(1)) > _MOST_CORRELATION_WITH_TIME
+    )
 
 
 def _steady(choices: Choices, is_fraud: Flags, is_older: Flags, weights: Floats) -> Choices:
