@@ -25,7 +25,10 @@ def policy_in_force(ledger: Ledger | None, pinned: PolicyText | None, *, as_serv
 
 def steered(scorer: Scorer, ledger: Ledger | None, source: PolicyText, *, strict: bool = False) -> Scorer:
     """It raises PolicyError if the bundle lacks something that a live rule needs."""
-    return scorer.under(source, ledger.side_for(Configuration.of(scorer.bundle)) if ledger else None, strict=strict)
+    try:
+        return scorer.under(source, ledger.side_for(Configuration.of(scorer.bundle)) if ledger else None, strict=strict)
+    except PolicyError as error:
+        raise PolicyError(f"Bundle {scorer.bundle.version} cannot decide under this policy. {error}") from None
 
 
 class Steering:

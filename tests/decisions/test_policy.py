@@ -141,7 +141,9 @@ def test_a_passed_challenge_can_mature_and_be_charged_back(desk):
     assert pl.concat(desk.ledger.outcomes.read())["label"].to_list() == [0, 1, None]
 
 
-def test_a_rule_replaces_a_guard_until_it_expires(desk, monkeypatch):
+def test_a_rule_replaces_a_guard_until_it_expires_but_not_from_the_shadow(desk, monkeypatch):
+    desk.apply(rule("huge", "amount > 5000", mode="shadow"))
+    assert desk.decided(amount=9001) == ("decline", "huge")
     desk.apply(
         '[[rule]]\nname = "huge"\nmode = "off"\nexpires = 2100-01-01\n'
         + rule("old", "true")
@@ -190,6 +192,7 @@ def test_a_policys_own_fields_are_read_recorded_and_listed(desk):
         assert desk.decided(ip=address) == ("approve", None), address
     inputs = desk.ledger.lookup.decision(desk.pay(billing={"country": "DE"}, ip=f"x {CARD}").transaction_id).inputs
     assert (inputs["billing.country"], CARD in inputs["ip"]) == ("DE", False)
+    assert desk.ledger.lookup.decision(desk.pay(items=int(CARD), ip="1.5E+15").transaction_id).inputs["items"] is None
     with pytest.raises(InvalidTransaction, match="items: must be a number"):
         desk.pay(items="many")
 
@@ -203,6 +206,11 @@ def test_entities_values_are_matched_and_never_stored(desk):
     stored = repr([desk.ledger.changes.read(), listings(desk.ledger, most=9)])
     assert not re.search(f"{CARD}|{OTHER_CARD}|Shady", stored)
     assert not desk.apply(desk.ledger.changes.latest("policy")).changed
+    desk.apply("# Ask ann@example.com\n" + rule("a", "card = 'ann@example.com'"))
+    assert "ann@" not in desk.ledger.changes.latest("policy")
+    for when in (f"category like '%{CARD}%'", f"true -- {CARD}"):
+        with pytest.raises(PolicyError, match="line 3 has a card number"):
+            desk.apply(rule("a", when))
 
 
 def test_entries_are_removed_replaced_and_shown(desk):
@@ -223,6 +231,11 @@ def test_entries_are_removed_replaced_and_shown(desk):
     ]
     with pytest.raises(PolicyError, match="no range"):
         desk.add("block", "card", "1", "10.0.0.0/33")
+    for slip in ("192.0.2.1-192.0.2.50", "100.67.*.*", "fgh1_abc", f"{CARD},stolen", f"{CARD}\n{OTHER_CARD}"):
+        with pytest.raises(PolicyError, match="has not changed"):
+            desk.add("block", "card", slip)
+    with pytest.raises(PolicyError, match="is written block"):
+        desk.add("Block", "card", "1")
     assert listings(desk.ledger)[0].size == 2
 
 
@@ -247,6 +260,11 @@ def test_entries_are_removed_replaced_and_shown(desk):
         ('[fields]\nis_fraud = "boolean"\n', "the label"),
         ("[rates]\nUSD = 1.1\n", "currency column"),
         ("[[rule", "not TOML"),
+        ('[fields]\nCard_Count_1h = "number"\n', "already names"),
+        ('[fields]\nfoo = "text"\nFoo = "text"\n', "already names"),
+        (rule("a", "fraud_probability > 80"), "from 0 to 1"),
+        (rule("a", "merchant in ('10.0.0.0/8')"), "Put it in a list"),
+        (rule(CARD, "true"), "card number"),
     ],
 )
 def test_a_bad_policy_is_refused_with_its_place(bundle, text, message):

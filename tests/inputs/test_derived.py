@@ -119,6 +119,9 @@ def test_an_optional_field_in_another_letter_case_is_not_ignored(plain):
     ("change", "problem"),
     [
         ({"amount": {"value": 5, "currency": "GBP"}}, "amount.currency: must be EUR.* has a rate: JPY, KWD"),
+        ({"amount": {"value": 18.55, "currency": "EUR"}}, "amount.value: must be a whole number"),
+        ({"amount": {"value": "18.55", "currency": "EUR"}}, "amount.value: must be a whole number"),
+        ({"card": {"number": "4.11E+15"}}, "card.number: .*rounded"),
         ({"amount": 5}, "amount.value: is required"),
         ({"amount": {"value": "5,00", "currency": "EUR"}}, "amount.value: must be a number"),
         ({"amount": {"VALUE": 5, "Value": 6, "currency": "EUR"}}, "amount.value: is given twice"),
@@ -153,6 +156,8 @@ def test_recorded_payments_and_their_export_are_read_as_the_file_was(gateways, r
         changed = with_lines(gateways, account_age="(created - customer.signed_up) / 2", is_young="account_age < 9")
         halved = columns.resolve(Table(gateways / "nested.jsonl"), changed)
         rebuilt = ledger.rebuilding.payments(range(1, 501), halved).payments
+        again = ledger.rebuilding.payments([1], bundle.schema).payments
+        assert again.others["customer.signed_up"].tolist() == [requests[0]["customer"]["signed_up"] / 1000]
         other = columns.resolve(Table(gateways / "nested.jsonl"), with_lines(gateways, bin="left(card.number, 3)"))
         assert "card.number" in bundle.schema.lacks_for(other)
     assert rebuilt.amounts == pytest.approx(expected["amount"][:500].to_numpy())

@@ -4,6 +4,7 @@ import gzip
 import os
 import subprocess
 import sys
+from collections import namedtuple
 from pathlib import Path
 
 import duckdb
@@ -125,9 +126,13 @@ def test_what_cannot_be_read_with_certainty_is_refused_without_showing_a_card(co
     assert "40000000" not in str(refusal.value)
 
 
+Report = namedtuple("Report", ["transaction_id", "is_fraud", "reported_at"])
+
+
 def chargebacks(content, **named):
     Path("chargebacks.csv").write_text(content)
-    return read_label_file(Path("chargebacks.csv"), SchemaFile(label="is_fraud"), LabelColumns(**named))[0]
+    found = read_label_file(Path("chargebacks.csv"), SchemaFile(label="is_fraud"), LabelColumns(**named))
+    return [Report(*label[:3]) for label in found.labels]
 
 
 def test_column_names_written_as_words_are_found():

@@ -85,7 +85,7 @@ def test_only_a_row_that_fell_through_may_lack_its_label(payments):
     assert len(load(without_labels("refused"))) == (payments["outcome"] != "refused").sum() < payments.height
     with pytest.raises(DataError, match='"is_fraud" is empty'):
         load(without_labels("refunded"))
-    with pytest.raises(DataError, match="no labelled payment"):
+    with pytest.raises(DataError, match="empty in every row"):
         load(without_labels("refused").filter(outcome="refused"))
 
 

@@ -74,7 +74,10 @@ def remove(name: Name, field: Field, value: Value, note: Note = None, model: Mod
 
     with _editor(model) as editor:
         if not editor.remove(Actor.of_this_process(note), name, field, read_secret() if value == "-" else value):
-            raise PolicyError(f"The list {name} has no such entry. `fraudgate list show {name}` lists them.")
+            raise PolicyError(
+                f"The list {name} has no such entry, though a range may cover it. "
+                f"`fraudgate list show {name}` lists them."
+            )
     typer.echo(f"Removed an entry for {field} from the list {name}.")
 
 
@@ -103,7 +106,8 @@ def import_file(
         if not entries.size and not replace:
             raise DataError(f"{file} has no values.")
         editor.add(Actor.of_this_process(note), name, entries, _expiry(expires), replace=replace)
-    typer.echo(f"Imported {entries.size:,} entries for {entries.field} into the list {name}.{found.remark}")
+    replaced = " They replace all its earlier ones for that field." * replace
+    typer.echo(f"Imported {entries.size:,} entries for {entries.field} into the list {name}.{replaced}{found.remark}")
     _remind(name)
 
 

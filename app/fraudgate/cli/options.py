@@ -48,7 +48,7 @@ def warn(warnings: Iterable[str]) -> None:
 
 def read_secret() -> str:
     """From standard input, which keeps it out of the shell's history."""
-    return str(typer.prompt("Value", hide_input=True)) if sys.stdin.isatty() else sys.stdin.readline()
+    return str(typer.prompt("Value", hide_input=True)) if sys.stdin.isatty() else sys.stdin.read()
 
 
 def read_names(text: str | None) -> list[str]:

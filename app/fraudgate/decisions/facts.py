@@ -19,14 +19,19 @@ PROBABILITY, ANOMALY = "fraud_probability", "anomaly_score"
 _CLOCK = ("hour_of_day", "day_of_week")
 _MADE = "\0"
 """Begins the key of a column that is no field of a request, so that the two cannot be confused."""
+SHARES = (_MADE + PROBABILITY, _MADE + ANOMALY)
 
 
-def scope_of(schema: Schema, hiders: Hiders, lists: Callable[[Name, str], Run]) -> Scope:
-    recipe, recorded = Recipe.of(schema), schema.recorded
-    made = [PROBABILITY, ANOMALY, *(_CLOCK if schema.time else ())]
+def computed_names(schema: Schema) -> dict[str, Name]:
+    recipe, made = Recipe.of(schema), [PROBABILITY, ANOMALY, *(_CLOCK if schema.time else ())]
     names = {name: Name(_MADE + name, "number") for name in made}
     for feature in recipe.features if recipe else ():
         names[feature.name] = Name(_MADE + feature.name, "boolean" if len(feature.sentences) > 1 else "number")
+    return names
+
+
+def scope_of(schema: Schema, hiders: Hiders, lists: Callable[[Name, str], Run]) -> Scope:
+    names, recorded = computed_names(schema), schema.recorded
     fields = [
         field for field in (*schema.extras, *schema.given, *schema.fields) if recorded.get(field.name) == field.kind
     ]

@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fraudgate.arrays import Floats
+from fraudgate.inputs import card_numbers
 from fraudgate.inputs.values import HASH
 
 BLOCK, ALLOW = "block", "allow"
@@ -23,6 +24,7 @@ Keys = NDArray[np.uint64]
 Network = ipaddress.IPv4Network | ipaddress.IPv6Network
 Hash = Callable[[str], str | None]
 
+RANGE = re.compile(r"(?:\d+(?:\.\d+){3}|[0-9A-Fa-f]*:[0-9A-Fa-f]*:[0-9A-Fa-f:.]*)/\d+")
 _NAME = re.compile(r"[A-Za-z0-9_]+(?:-[A-Za-z0-9_]+)*")
 _KEY_DIGITS = slice(len(HASH), len(HASH) + 16)
 
@@ -31,6 +33,10 @@ def checked_name(name: str) -> str:
     """Of a list, a rule or a segment."""
     if len(name) > 64 or not _NAME.fullmatch(name):
         raise ValueError("must be up to 64 letters, digits, _ and -")
+    if any(found.is_of_a_major_scheme for found in card_numbers.find(name)):
+        raise ValueError("must not hold a card number")
+    if name.lower() in (BLOCK, ALLOW) and not name.islower():
+        raise ValueError(f"is written {name.lower()}")
     return name
 
 

@@ -12,12 +12,16 @@ from fraudgate.decisions.lists import Lists
 from fraudgate.decisions.policy import Policy
 from fraudgate.decisions.policy_file import LARGEST_POLICY, PolicyFile, version_of
 from fraudgate.errors import DataError, PolicyError
+from fraudgate.inputs import card_numbers
 from fraudgate.inputs.payments import Hiders
 from fraudgate.inputs.schema import Schema
 from fraudgate.inputs.toml_files import read_text
 
 if TYPE_CHECKING:
     from fraudgate.decisions.rulebook import Rulebook
+
+_WORD = re.compile(r"\w[\w@.:+-]{4,}\w")
+"""Long enough to be an entity's value, and not just a number or a word that happens to equal one."""
 
 
 class PolicyText(NamedTuple):
@@ -60,7 +64,9 @@ def load_policy(
     text = source.text.replace("\r\n", "\n")
     if not (text or guards or (ledger and ledger.lists.entries)):
         return Loaded(Policy(costs), schema, ledger.hiders(schema) if ledger else {}, text)
-    from fraudgate.decisions.rulebook import Rulebook, extended  # sqlglot loads only when there is something to match.
+    # sqlglot loads only when there is something to match.
+    from fraudgate.decisions.extension import extended
+    from fraudgate.decisions.rulebook import Rulebook
 
     if len(text) > LARGEST_POLICY:
         raise PolicyError(
@@ -93,7 +99,14 @@ def _without_secrets(text: str, rulebook: "Rulebook", hide_cards: Callable[[str]
         for spell in (str, lambda each: json.dumps(each, ensure_ascii=False)[1:-1]):
             pattern, replacement = rf"""(?<=["'\n]){re.escape(spell(when))}(?=["'])""", spell(hidden[when])
             text = re.sub(pattern, replacement.replace("\\", "\\\\"), text)
-    text = re.sub(r"#.*|(?m:^\s*reason\s*=.*)", lambda found: hide_cards(found[0]), text)
+    repeated = {
+        when[start:end].strip("'"): stored for when, its in rulebook.secrets.items() for start, end, stored in its
+    }
+
+    def without_values(remark: re.Match[str]) -> str:
+        return hide_cards(_WORD.sub(lambda word: repeated.get(word[0], word[0]), remark[0]))
+
+    text = re.sub(r"#.*|(?m:^\s*reason\s*=.*)", without_values, text)
     try:
         after = PolicyFile.of(text, "").conditions
     except DataError:
@@ -103,4 +116,10 @@ def _without_secrets(text: str, rulebook: "Rulebook", hide_cards: Callable[[str]
             "an entity's value could not be replaced by its hash. Write each `when` that has one in double quotes, "
             "with no backslash at the end of a line."
         )
+    for number, line in enumerate(text.splitlines(), start=1):
+        if any(found.is_of_a_major_scheme for found in card_numbers.find(line)):
+            raise PolicyError(
+                f"line {number} has a card number that would be stored as it is. Only a field that is compared with "
+                "`=` or `in` can take one, or else a list."
+            )
     return text

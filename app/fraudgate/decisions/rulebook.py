@@ -12,51 +12,19 @@ from fraudgate.arrays import Floats, Matrix
 from fraudgate.bundles.manifest import Guard
 from fraudgate.decisions.actions import CODES
 from fraudgate.decisions.conditions import Conditions
-from fraudgate.decisions.facts import ANOMALY, Facts, Layout, scope_of
-from fraudgate.decisions.lists import ALLOW, BLOCK, Lists
-from fraudgate.decisions.policy_file import FIELD_KINDS, PolicyFile, Rule
+from fraudgate.decisions.facts import ANOMALY, SHARES, Facts, Layout, scope_of
+from fraudgate.decisions.lists import ALLOW, BLOCK, RANGE, Lists
+from fraudgate.decisions.policy_file import PolicyFile, Rule
 from fraudgate.decisions.ruling import Ruling, Step, Verdict
 from fraudgate.errors import PolicyError
 from fraudgate.inputs import values
-from fraudgate.inputs.expressions.compiling import Compiler, Name, Run
+from fraudgate.inputs.expressions.compiling import COMPARISONS, Compiler, Name, Run
 from fraudgate.inputs.expressions.parsing import parse
 from fraudgate.inputs.expressions.tree import ExpressionError, Node
 from fraudgate.inputs.payments import Hiders, Payments
-from fraudgate.inputs.schema import Field, Schema
+from fraudgate.inputs.schema import Schema
 
 _MOST_VERDICTS_REMEMBERED = 20_000
-
-
-def extended(schema: Schema, file: PolicyFile) -> Schema:
-    """The schema with the policy's fields and rates."""
-    known = {values.folded(field.name): field for field in (*schema.sources, *schema.fields)}
-    extras = []
-    for name, declared in file.fields.items():
-        kind, field = FIELD_KINDS[declared], known.get(values.folded(name))
-        if values.folded(name) in map(
-            values.folded, filter(None, [schema.id, schema.label, schema.outcome, *schema.derived])
-        ):
-            if field is None or field.name not in schema.kinds:
-                raise PolicyError(
-                    f'[fields] "{name}" is the id, the label, the outcome or a step of [derived]. Remove it.'
-                )
-        elif (
-            field
-            and {"category": "text", "entity": "text", "currency": "text", "time": "date"}.get(field.kind, field.kind)
-            != kind
-        ):
-            raise PolicyError(f'[fields] "{name}" is {declared} here, and {field.kind} in the bundle. Remove it.')
-        if field is None or field.name not in schema.recorded:
-            extras.append(Field(name=field.name if field else name, kind=kind, required=False))
-    currency = schema.currency
-    if file.rates:
-        if not (currency and currency.column and schema.amount):
-            raise PolicyError("[rates] needs a bundle whose schema has an amount and a currency column.")
-        try:
-            currency = type(currency).model_validate(currency.model_dump() | {"rates": currency.rates | file.rates})
-        except ValueError as error:
-            raise PolicyError(f"[rates]: {error.errors()[0]['msg'].removeprefix('Value error, ')}.") from None  # type: ignore[attr-defined]
-    return schema.having(extras=tuple(extras), currency=currency) if extras or file.rates else schema
 
 
 class Rulebook:
@@ -107,21 +75,27 @@ class Rulebook:
             compiler.expression(tree, "boolean")
             for node in tree.walk():
                 names = [compiler.name(each) for each in node.operands if each.operation == "name"]
-                if names and names[0].type == "text" and node.operation in ("=", "<>", "in"):
-                    self._note_secrets(text, compiler, node, names[0])
+                if names and node.operation in (*COMPARISONS, "in"):
+                    self._check_constants(text, compiler, node, names[0])
         except ExpressionError as error:
             raise PolicyError(f"{what}: {error}") from None
         self.reads |= {compiler.name(node).key for node in tree.walk() if node.operation == "name"}
         self.lists_used.update(tree.values_of("list"))
         return compiler, tree
 
-    def _note_secrets(self, text: str, compiler: Compiler, node: Node, name: Name) -> None:
+    def _check_constants(self, text: str, compiler: Compiler, node: Node, name: Name) -> None:
+        """Refuse those that could never match, and note those that must be stored as hashes."""
         for constant in (each for each in node.operands if each.operation == "constant" and each.value is not None):
-            if not values.is_hash(constant.value):
-                if values.HASH in (stored := compiler.constant("text", constant, name)) and stored != constant.value:
-                    self.secrets.setdefault(text, set()).add((constant.start, constant.end, stored))
-            elif not self._hiders:
+            if name.key in SHARES and compiler.constant("number", constant) > 1:
+                raise compiler.error(constant, "is above 1, and this is a share from 0 to 1.")
+            if name.type != "text" or node.operation not in ("=", "<>", "in"):
+                continue
+            if RANGE.fullmatch(str(constant.value)):
+                raise compiler.error(constant, "is a range of addresses. Put it in a list, and write `in @list`.")
+            if values.is_hash(constant.value) and not self._hiders:
                 raise compiler.error(constant, "is a hash, which only its ledger can match. Write the plain value.")
+            if values.HASH in (stored := compiler.constant("text", constant, name)) and stored != constant.value:
+                self.secrets.setdefault(text, set()).add((constant.start, constant.end, stored))
 
     def _list_test(self, name: Name, list_name: str) -> Run:
         if self.lists is None:
@@ -133,11 +107,14 @@ class Rulebook:
     def _verdicts_at(self, now: float) -> "_Verdicts":
         """A rule that has expired is as if it had never been written."""
         present = [rule for rule in self._rules if not rule.has_expired(now)]
-        replaced = {rule.name for rule in self.file.rules if not rule.has_expired(now)}
+        # A rule in shadow mode decides nothing, so the guard that it would replace goes on deciding.
+        replaced = {rule.name for rule in self.file.rules if rule.mode != "shadow" and not rule.has_expired(now)}
+        guards = {guard.name for guard in self._guards}
         steps = [Step(BLOCK, "list", CODES["decline"], "live", "a value of this payment is on the block list")]
         for rule in self._rules:
             reason = rule.reason or f'the rule "{rule.name}" matched'
-            steps.append(Step(rule.name, "rule", CODES[rule.then], rule.mode if rule in present else "off", reason))
+            name = f"{rule.name}:shadow" if rule.mode == "shadow" and rule.name in guards else rule.name
+            steps.append(Step(name, "rule", CODES[rule.then], rule.mode if rule in present else "off", reason))
         steps.append(Step(ALLOW, "list", CODES["approve"], "live", ""))
         for guard in self._guards:
             steps.append(

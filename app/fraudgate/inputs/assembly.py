@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from fraudgate.arrays import Floats
+from fraudgate.inputs.card_numbers import is_card_number
 from fraudgate.inputs.payments import Payments, Texts
 from fraudgate.inputs.schema import NUMERIC_KINDS, TIME_KEY, Schema
 from fraudgate.inputs.values import LARGEST_NUMBER
@@ -16,7 +17,16 @@ class Assembler:
     def __init__(self, schema: Schema, ready: Collection[str] = ()) -> None:
         """`ready` are the derived fields whose values will be given, as the ledger and its exports have them."""
         steps, given = schema.plan(list(schema.kinds), ready)
-        given = schema.with_extras(given)
+        # Rules may read what a field is derived from, even where that field's own value is given.
+        sources = [
+            field
+            for field in schema.given
+            if field not in given and field.name in schema.recorded.keys() - schema.kinds
+        ]
+        given = given + [
+            field if field in schema.extras else field.model_copy(update={"required": False}) for field in sources
+        ]
+        self._free_numbers = [field.name for field in schema.extras if field.kind == "number"]
         self.numeric = [field.name for field in given if field.kind in NUMERIC_KINDS]
         self.textual = [field.name for field in given if field.kind not in NUMERIC_KINDS]
         self.given = sorted(given, key=lambda field: field.kind not in NUMERIC_KINDS)
@@ -64,6 +74,8 @@ class Assembler:
             numbers = np.array([columns[name] for name in self._inputs]).reshape(len(self._inputs), len(numbers)).T
             numbers[np.abs(numbers) > LARGEST_NUMBER] = np.nan  # No model could take it.
         others = {name: _as_texts(columns[name], each=name in self._time) for name in self._others if name in columns}
+        for name in self._free_numbers:
+            others[name] = _without_card_numbers(others[name])
         if (currency := self._currency) or converted is not None:
             at, name = self._schema.amount_index, str(self._schema.amount)
             others[name] = sent = numbers[:, at].copy()
@@ -82,6 +94,15 @@ class Assembler:
                 columns[name] = columns[name].cells()
         columns[TIME_KEY] = times
         self._derivation.add_to(columns, size)
+
+
+def _without_card_numbers(numbers: Floats) -> Floats:
+    """A number that no float holds exactly has lost the digit that would tell, so it is dropped too."""
+    cells = numbers.tolist()
+    if not any(cell >= 1e12 for cell in cells):
+        return numbers
+    is_card = [1e12 <= cell < 1e19 and (cell > 2**53 or is_card_number(f"{cell:.0f}")) for cell in cells]
+    return np.where(is_card, np.nan, numbers)
 
 
 def _as_texts(column: Any, *, each: bool = False) -> Any:

@@ -10,6 +10,7 @@ from fraudgate.inputs.schema import Field, Schema
 
 LONGEST_SOURCE = 4096
 """Of text that only an expression reads, such as a browser's description."""
+NOT_WHOLE = "must be a whole number of minor units, such as 1855 for 18.55"
 DECIMAL = re.compile(r"\s*[+-]?[0-9]+(?:\.[0-9]+)?\s*")
 
 
@@ -17,7 +18,7 @@ def reader_for(field: Field, schema: Schema) -> Callable[[object], Any]:
     spelling = schema.spelling
     match field.kind:
         case "number":
-            return partial(_number, lowest(field), may_be_text(field, schema))
+            return partial(_number, lowest(field), may_be_text(field, schema), is_in_minor_units(field, schema))
         case "boolean":
             return values.boolean
         case "category":
@@ -30,7 +31,8 @@ def reader_for(field: Field, schema: Schema) -> Callable[[object], Any]:
             return lambda value: None if (text := _time_text(value)) is None else schema.date(text)
         case "time":
             return _time_text
-    return _source_text
+    # A card number that a spreadsheet has rounded must not become an entity by way of an expression.
+    return values.key if field in schema.plan(schema.secret).given else _source_text
 
 
 def lowest(field: Field) -> float:
@@ -42,7 +44,12 @@ def may_be_text(field: Field, schema: Schema) -> bool:
     return (schema.spelling > 1 and field.name == schema.amount) or field in (*schema.sources, *schema.extras)
 
 
-def _number(least: float, may_be_text: bool, value: Any) -> float:
+def is_in_minor_units(field: Field, schema: Schema) -> bool:
+    is_given_amount = field.name == schema.amount and field.name not in schema.derived
+    return is_given_amount and schema.currency is not None and schema.currency.minor_units
+
+
+def _number(least: float, may_be_text: bool, is_whole: bool, value: Any) -> float:
     try:
         is_decimal = may_be_text and isinstance(value, str) and DECIMAL.fullmatch(value)
         if not is_decimal and (isinstance(value, bool | str | bytes) or not hasattr(value, "__float__")):
@@ -56,6 +63,8 @@ def _number(least: float, may_be_text: bool, value: Any) -> float:
         raise ValueError(f"must be a finite number within ±{values.LARGEST_NUMBER:g}")
     if number < least:
         raise ValueError("must not be negative: the training data had no negative amounts")
+    if is_whole and not number.is_integer():
+        raise ValueError(NOT_WHOLE)
     return number
 
 
@@ -75,8 +84,12 @@ def _time_text(value: object) -> str | None:
 
 
 def _source_text(value: object) -> str | None:
-    if type(value) is not str or len(value) <= values.LONGEST_TEXT:
-        return values.key(str(value).lower() if type(value) is bool else value)
-    if len(value) > LONGEST_SOURCE:
+    """It is spelt as an entity would be, but text that could be no entity is kept too."""
+    if type(value) is str and len(value) > LONGEST_SOURCE:
         raise ValueError(f"is longer than {LONGEST_SOURCE:,} characters")
-    return value.strip() or None
+    try:
+        return values.key(str(value).lower() if type(value) is bool else value)
+    except ValueError:
+        if type(value) is not str:
+            raise
+        return value.strip()

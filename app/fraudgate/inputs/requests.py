@@ -18,7 +18,7 @@ from fraudgate.inputs import possible_times, values
 from fraudgate.inputs.assembly import Assembler
 from fraudgate.inputs.paths import Paths, steps_to
 from fraudgate.inputs.payments import Payments
-from fraudgate.inputs.readers import DECIMAL, LONGEST_SOURCE, lowest, may_be_text, reader_for
+from fraudgate.inputs.readers import DECIMAL, LONGEST_SOURCE, is_in_minor_units, lowest, may_be_text, reader_for
 from fraudgate.inputs.schema import Field, Schema
 
 LONGEST_BATCH = 10_000
@@ -98,9 +98,7 @@ class Validator:
         ]
         # msgspec cannot name a struct's field with characters that JSON must escape.
         self._is_named = not any(map(_NEEDS_ESCAPING.search, [*names, *schema.inputs]))
-        declarations = [
-            _declaration(slot, field, slot in self._numbers_in_text) for slot, field in self._fields.items()
-        ]
+        declarations = [_declaration(slot, field, schema) for slot, field in self._fields.items()]
         self._struct = self._new_struct(declarations, names, kw_only=True)
         self._recorded = self._new_struct([f"field_{at}" for at in range(len(schema.inputs))], schema.inputs)
         self._is_recorded_as_given = names == schema.inputs and not (schema.textual or schema.derived or schema.extras)
@@ -201,12 +199,13 @@ class Validator:
         )
 
 
-def _declaration(slot: str, field: Field, may_be_text: bool) -> tuple[str, Any, Any]:
+def _declaration(slot: str, field: Field, schema: Schema) -> tuple[str, Any, Any]:
     """A struct's field, with its type and default."""
     if field.kind != "number":
         return slot, Any, None
-    number: Any = Annotated[float, msgspec.Meta(ge=lowest(field), le=values.LARGEST_NUMBER)]
-    number = number | str if may_be_text else number
+    step = 1 if is_in_minor_units(field, schema) else None
+    number: Any = Annotated[float, msgspec.Meta(ge=lowest(field), le=values.LARGEST_NUMBER, multiple_of=step)]
+    number = number | str if may_be_text(field, schema) else number
     return (slot, number, msgspec.NODEFAULT) if field.required else (slot, number | None, None)
 
 

@@ -217,9 +217,7 @@ class Schema(SchemaFile):
     @cached_property
     def given(self) -> list[Field]:
         """What a request carries."""
-        return self.with_extras(self.plan(self.kinds).given)
-
-    def with_extras(self, given: list[Field]) -> list[Field]:
+        given = self.plan(self.kinds).given
         return given + [field for field in self.extras if field.name not in [each.name for each in given]]
 
     @cached_property

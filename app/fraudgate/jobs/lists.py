@@ -10,10 +10,10 @@ from math import inf
 import msgspec
 import numpy as np
 
-from fraudgate.decisions.lists import Entries, Lists, checked_name, keys_of
+from fraudgate.decisions.lists import RANGE, Entries, Lists, checked_name, keys_of
 from fraudgate.documents import did_you_mean
 from fraudgate.errors import PolicyError
-from fraudgate.inputs import values
+from fraudgate.inputs import card_numbers, values
 from fraudgate.inputs.payments import Hiders
 from fraudgate.inputs.readers import reader_for
 from fraudgate.inputs.schema import Field, Schema
@@ -23,7 +23,10 @@ from fraudgate.times import iso
 
 MOST_ENTRIES = 20_000_000
 """In one import."""
-_RANGE = re.compile(r"(?:\d+(?:\.\d+){3}|[0-9A-Fa-f]*:[0-9A-Fa-f:.]+)/\d+")
+_NO_ONE_VALUE = re.compile(
+    rf"{values.HASH}(?![0-9a-f]{{16}}(?:[0-9a-f]{{16}})?$)|\d+\.\d+\.(?:\*|\d+\.(?:\*|\d+[^\d.]))"
+)
+"""A hash that is cut short, an address with a wildcard, or an address with more after it."""
 _SHOWN = re.compile(values.HASH + "[0-9a-f]{16}")
 
 
@@ -73,10 +76,14 @@ class Editor:
         stored, ranges, is_entity = [], [], field.kind == "entity"
         for at, value in enumerate(given):
             try:
+                if isinstance(value, str) and "\n" in value.strip():
+                    raise ValueError("has several lines; `fraudgate list import` takes many values")
                 if (text := read(value)) is None:
                     raise ValueError("is empty")
-                if "/" in text and _RANGE.fullmatch(text):
+                if "/" in text and RANGE.fullmatch(text):
                     ranges.append(_network(text))
+                elif not text.isalnum() and field.kind != "category" and _could_never_match(text, is_entity):
+                    raise ValueError("is not one value, a whole hash, or a range such as 203.0.113.0/24")
                 else:
                     stored.append(
                         text + "0" * 16 if is_entity and values.HASH in text and _SHOWN.fullmatch(text) else text
@@ -103,7 +110,7 @@ class Editor:
                 text if _SHOWN.fullmatch(text) else self._ledger.hasher.entity(each) for each in (text, text.casefold())
             ]
             entries = NewEntries(
-                field, np.unique(np.array(keys_of(hashes), np.uint64)), (), [text] * bool(_RANGE.fullmatch(text))
+                field, np.unique(np.array(keys_of(hashes), np.uint64)), (), [text] * bool(RANGE.fullmatch(text))
             )
         else:
             entries = self.entries(self.field(field), [value], lambda _: "The value")
@@ -119,6 +126,12 @@ class Editor:
         entries = self.entries(known, [value], lambda _: "The value")
         plain = [reader_for(known, self._schema)(value)]
         return bool(len(entries.keys)) and any(self._lists.find(name, known.name, entries.keys.tolist(), plain))
+
+
+def _could_never_match(text: str, is_entity: bool) -> bool:
+    """An entity's entry is shown only as a hash, so nobody would see such a slip afterwards."""
+    has_more_than_a_card = is_entity and re.search("[,;\t]", text) and card_numbers.find(text)
+    return bool(has_more_than_a_card or (_NO_ONE_VALUE.match(text) and "@" not in text))
 
 
 def _list_name(name: str) -> str:

@@ -61,6 +61,8 @@ def warnings_about(policy: Policy, schema: Schema) -> list[str]:
         for field in sorted(rulebook.listed_fields - schema.recorded.keys())
     ]
     guards = [step.name for step in rulebook.steps if step.kind == "guard"]
+    for step in rulebook.steps:
+        found += [f'The guard "{step.name}" is replaced or turned off.'] * (step.kind == "guard" and step.mode == "off")
     for rule in rulebook.file.rules:
         if "when" not in rule.model_fields_set and rule.name not in guards:
             found.append(f'"{rule.name}" is off, and is none of the guards, which are: {", ".join(guards) or "none"}.')

@@ -8,7 +8,7 @@ import polars as pl
 
 from fraudgate.arrays import Flags, Floats, Ints, Matrix
 from fraudgate.errors import Unavailable
-from fraudgate.features.history.recipe import MEMORY, Recipe
+from fraudgate.features.history.recipe import Recipe
 from fraudgate.inputs.payments import Payments, Texts
 from fraudgate.inputs.schema import Schema
 from fraudgate.ledger import Ledger
@@ -101,7 +101,7 @@ def _replayed(ledger: Ledger, recipe: Recipe, width: int, wanted: pl.DataFrame) 
     from fraudgate.features.history import counting  # Numba loads only for bundles that need it.
 
     times = wanted["time"].to_numpy()
-    matters = pl.col("time").is_between(times.min() - MEMORY - recipe.label_delay, times.max())
+    matters = pl.col("time") <= times.max()  # `count_ever` reaches back to the first payment.
     fraud = ((pl.col("label_source") == REPORTED) & (pl.col("label") == 1)).cast(pl.Float64)
     parts, cells = [], {column: list[str | None]() for column in recipe.columns}
     for chunk in ledger.outcomes.read(also=["inputs"]):

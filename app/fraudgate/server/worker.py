@@ -104,10 +104,11 @@ async def _serve(
     configure(setup, _tls_of(setup))
     del gate, keyring
     threading.Thread(target=follow_supervisor, name="reload", daemon=True).start()
-    watching = asyncio.gather(service.watch_ledger(), service.follow_changes())
+    watching = [asyncio.create_task(each) for each in (service.watch_ledger(), service.follow_changes())]
     gc.freeze()  # Collections then skip the objects of start-up.
     await server.serve()
-    watching.cancel()
+    for task in watching:
+        task.cancel()
 
 
 def _tls_of(setup: Setup) -> ssl.SSLContext | None:

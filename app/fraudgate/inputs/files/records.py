@@ -14,7 +14,7 @@ from fraudgate.inputs.event_types import fell_through, mask_of
 from fraudgate.inputs.files.cells import Cells, as_text
 from fraudgate.inputs.files.table import ROW, Table
 from fraudgate.inputs.payments import Payments, Rows, Texts
-from fraudgate.inputs.readers import reader_for
+from fraudgate.inputs.readers import NOT_WHOLE, is_in_minor_units, reader_for
 from fraudgate.inputs.schema import TIME_KEY, Field, Schema
 from fraudgate.times import iso
 
@@ -185,6 +185,8 @@ class _Reader:
                 cells.refuse(chunk, name, missing, why, secret=True)
             if not field.signed and (negative := column < 0).any():
                 cells.refuse(chunk, name, negative, "is negative, and no training amount was")
+            if is_in_minor_units(field, schema) and (fractions := column % 1 > 0).any():
+                cells.refuse(chunk, name, fractions, f"{NOT_WHOLE}, as the schema has minor_units")
         return columns
 
     def _derived_later(self, chunk: pl.DataFrame, times: Floats | None) -> list[pl.Series]:

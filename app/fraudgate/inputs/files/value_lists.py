@@ -43,7 +43,7 @@ def _lines(path: Path, names: Sequence[str]) -> ValueList:
         text = (sys.stdin.buffer.read() if str(path) == "-" else path.read_bytes()).decode("utf-8-sig")
     except UnicodeDecodeError:
         raise DataError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
-    lines = [line.strip() for line in text.splitlines()]
+    lines = [line.partition(" #")[0].strip() for line in text.splitlines()]
     has_header = bool(lines) and values.folded(lines[0]) in map(values.folded, names)
     kept = [at for at in range(has_header, len(lines)) if lines[at] and not lines[at].startswith("#")]
     return ValueList([lines[at] for at in kept], lambda at: f"{path}, line {kept[at] + 1:,}: the value")
