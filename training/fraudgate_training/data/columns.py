@@ -1,5 +1,7 @@
 """From a schema file and a data file, the fields of a bundle's schema."""
 
+from collections.abc import Collection
+
 from fraudgate.errors import DataError
 from fraudgate.inputs import values
 from fraudgate.inputs.files.records import EXPORT_COLUMNS, LABEL_SOURCE, OUTCOME, Records
@@ -38,7 +40,8 @@ def resolve(table: Table, file: SchemaFile, *, needs_label: bool = True) -> Sche
     if all(name in table for name in _ULB_COLUMNS):
         unused.append("Time")  # Seconds since that file's first row, which no live caller can know.
     keyed = [*file.optional, *file.trusted, *unused, *kinds]
-    spelling = {folded(name): name for name in [*table.columns, *file.derived, *keyed]}
+    paths = table.paths_among([*derived.names_read(file), *file.optional, *unused, *kinds])
+    spelling = {folded(name): name for name in [*table.columns, *paths, *file.derived, *keyed]}
     file = file.model_copy(update={"derived": {spelling[folded(name)]: text for name, text in file.derived.items()}})
     if file.label not in table and folded(file.label) not in map(folded, file.derived):
         refuse_absent_label(table, file, needs_label=needs_label)
@@ -56,8 +59,11 @@ def resolve(table: Table, file: SchemaFile, *, needs_label: bool = True) -> Sche
     read = [name for name in read if name != PAYMENT_TIME or name in table]
     table.require([name for name in expected if spelling[folded(name)] not in (*reads, *read)])
 
-    columns = [name for name in (spelling[folded(name)] for name in table.columns) if name not in reads]
-    unnamed = [name for name in columns if name not in kinds and folded(name) not in map(folded, unused)]
+    columns = [name for name in (spelling[folded(name)] for name in [*table.columns, *paths]) if name not in reads]
+    # A list is used through the paths into it, and a folder's name says how the file was saved.
+    containers = [*filter(None, map(table.list_of, paths)), *unasked_partitions(table, file)]
+    left_out = set(map(folded, [*unused, *containers]))
+    unnamed = [name for name in columns if name not in kinds and folded(name) not in left_out]
     categories = [name for name in columns if kinds.get(name) == "category"]
     found = profiles(table, [*dict.fromkeys([*unnamed, *categories, *(name for name in read if name in table)])])
     sources = [name for name in read if name in reads or name not in kinds]
@@ -91,6 +97,13 @@ def resolve(table: Table, file: SchemaFile, *, needs_label: bool = True) -> Sche
     if not file.entities and not schema.names("number", "boolean", "category"):
         raise DataError(f"{table.path} has no column to learn from. Give it inputs besides the label.")
     return schema
+
+
+def unasked_partitions(table: Table, file: SchemaFile) -> list[str]:
+    """The columns from folders' names that the schema gives no role."""
+    roles = [file.label, file.id, file.label_time, file.outcome, *file.ignore, *file.trusted, *_kinds_by_key(file)]
+    named = set(map(folded, filter(None, roles)))
+    return [name for name in table.partitions if folded(name) not in named]
 
 
 def _kinds_by_key(file: SchemaFile) -> dict[str, Kind]:
@@ -170,14 +183,25 @@ def _listed(names: list[str]) -> str:
     return ", ".join(f'"{name}"' for name in names)
 
 
-def as_found(schema: Schema, records: Records) -> Schema:
+def presumed_filled(table: Table, schema: Schema, records: Records) -> list[str]:
+    """The sources that an export lacks, and that a field with no missing value was derived from.
+
+    Were they optional, a request without one would silently get another value, and so another entity's history.
+    """
+    filled = [name for name in schema.reads if name in schema.kinds and name in records.always_filled]
+    needed = derived.needed_by(schema, filled) - set(map(folded, schema.optional))
+    return [field.name for field in schema.sources if field.name not in table and folded(field.name) in needed]
+
+
+def as_found(schema: Schema, records: Records, presumed: Collection[str]) -> Schema:
     """A field is required if training never saw it missing, and an amount may be negative only if one was."""
     amounts, optional = records.payments.amounts, set(map(folded, schema.optional))
+    filled = {*records.always_filled, *presumed}
 
     def found(field: Field, *, is_given: bool) -> Field:
         if field.kind in ("time", "currency"):
             return field
-        required = is_given and field.name in records.always_filled and folded(field.name) not in optional
+        required = is_given and field.name in filled and folded(field.name) not in optional
         signed = field.name != schema.amount or not is_given or bool((amounts < 0).any())
         return field.model_copy(update={"required": required, "signed": signed})
 

@@ -18,7 +18,8 @@ from fraudgate.inputs.payments import Payments
 from fraudgate.inputs.schema import Schema, SchemaFile
 from fraudgate.jobs.scoring import history_of
 from fraudgate_training.data import columns, refusals
-from fraudgate_training.data.labelling import WITHOUT_LABELS
+from fraudgate_training.data.exposure import refuse_whole_values
+from fraudgate_training.data.labelling import WITHOUT_LABELS, advice_if_derived
 from fraudgate_training.data.leaks import refuse_leaks
 
 FEWEST_OF_A_CLASS = 10
@@ -91,7 +92,9 @@ def load(
     schema = columns.resolve(table, schema_file, needs_label=needs_labels)
     records = read_all(table, schema)
     refusals.refuse_card_categories(table, schema, records.payments)
-    schema = columns.as_found(schema, records)
+    refuse_whole_values(schema, records.payments)
+    presumed = columns.presumed_filled(table, schema, records)
+    schema = columns.as_found(schema, records, presumed)
     _refuse_name_clashes(schema)
     if needs_labels:
         rows, notes = _labelled_rows(records, table, schema, since)
@@ -105,6 +108,16 @@ def load(
     refuse_leaks(path, schema, payments, labels if labels.sum() >= FEWEST_OF_A_CLASS else None)
     if hidden := [name for name in schema.categorical if name in schema.secret]:
         notes.append(f"{', '.join(hidden)}: used as an entity alone, so that the values stay out of the bundle.")
+    if presumed:
+        notes.append(
+            f"{', '.join(presumed)}: not in this export, and required in requests, since fields derived from them are "
+            "never missing. List any that a request may lack under `optional`."
+        )
+    if partitions := [name for name in columns.unasked_partitions(table, schema) if name not in schema.inputs]:
+        notes.append(
+            f"{', '.join(partitions)}: from the names of folders, and so no input. If requests carry it, list it "
+            "under `categorical` or, as a number, under `trusted`."
+        )
     # An export never has the ignored columns.
     derived = set(map(values.folded, schema.derived))
     absent = [name for name in schema.ignore if name not in table and values.folded(name) not in derived]
@@ -121,14 +134,15 @@ def drawn_labels(labels: Floats, seed: int) -> Floats:
 
 
 def _labelled_rows(records: Records, table: Table, schema: Schema, since: str | None) -> tuple[Ints, list[str]]:
+    advice = f"{advice_if_derived(table, schema)} {WITHOUT_LABELS}".lstrip()
     if np.isnan(records.labels).all():
-        raise DataError(f'{table.path}: "{schema.label}" is empty in every row. {WITHOUT_LABELS}')
+        raise DataError(f'{table.path}: "{schema.label}" is empty in every row. {advice}')
     if (frauds := np.nansum(records.labels)) < FEWEST_OF_A_CLASS and (
         np.isnan(records.labels) & ~records.unknown
     ).any():
         raise DataError(
             f'{table.path}: "{schema.label}" marks {frauds:,.0f} frauds, and is empty in some rows. Training needs a '
-            f"label in each row, and at least {FEWEST_OF_A_CLASS} frauds. {WITHOUT_LABELS}"
+            f"label in each row, and at least {FEWEST_OF_A_CLASS} frauds. {advice}"
         )
     return rows_to_fit(records, table, schema, since)
 
@@ -181,7 +195,7 @@ def rows_to_fit(records: Records, table: Table, schema: Schema, since: str | Non
     if (unlabelled := keep & np.isnan(records.labels)).any():
         raise DataError(
             f'{table.path}, row {records.rows[unlabelled.argmax()]:,}: "{schema.label}" is empty. '
-            "Label the row or remove it."
+            f"{advice_if_derived(table, schema) or 'Label the row or remove it.'}"
         )
     if (unsettled := keep & ~records.settled).any():
         settled = keep & records.settled

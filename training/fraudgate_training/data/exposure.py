@@ -3,13 +3,19 @@
 from collections.abc import Collection
 from enum import IntEnum
 
+import polars as pl
+
 from fraudgate.errors import DataError
 from fraudgate.inputs.expressions.parsing import parse
 from fraudgate.inputs.expressions.tree import Node
+from fraudgate.inputs.payments import Payments
 from fraudgate.inputs.schema import Schema
 from fraudgate.inputs.values import folded
+from fraudgate_training.data.profiles import EMAIL_ADDRESS
 
 LONGEST_BIN = 8
+_MOST_WHOLE_SHARE = 0.05
+"""A cut leaves a few malformed values whole, such as an address with no @."""
 _IN_PLACE = ("lower", "upper", "trim", "coalesce", "case")
 _CUTS = ("left", "right", "split_part")
 _HIDING = ("length", "=", "<>", "<", "<=", ">", ">=", "in", "like", "ilike", "is null", "and", "or", "not")
@@ -39,6 +45,29 @@ def refuse_exposure(schema: Schema, cards: Collection[str]) -> None:
                     f"Make it an entity, or take only {allowed}."
                 )
         shown[folded(name)] = found
+
+
+def refuse_whole_values(schema: Schema, payments: Payments) -> None:
+    """A cut may cut nothing off, as left(email, 64) does, and only the data shows that."""
+
+    def cells(name: str) -> pl.Series:
+        return pl.Series(payments.texts[name].cells(), dtype=pl.String).str.to_lowercase()
+
+    def origins(name: str) -> set[str]:
+        return {field.name for field in schema.plan([name]).given}
+
+    for name in (name for name in schema.names("category") if name in schema.derived):
+        kept = cells(name)
+        related = [entity for entity in schema.secret if origins(entity) & origins(name)]
+        findings = {f'the whole of "{entity}"': kept == cells(entity) for entity in related}
+        findings["an e-mail address"] = kept.str.contains(EMAIL_ADDRESS)
+        for what, rows in findings.items():
+            if rows.sum() > _MOST_WHOLE_SHARE * kept.count():
+                raise DataError(
+                    f"The schema's [derived] {name} is {what} in {rows.sum():,} rows, and a category's values are "
+                    "kept unhashed in the bundle and the ledger. Make it an entity, or take a smaller part, such as "
+                    "an address's domain."
+                )
 
 
 def _shown_by(node: Node, named: dict[str, dict[str, _Shown]], cards: Collection[str]) -> dict[str, _Shown]:

@@ -2,6 +2,7 @@
 
 from fraudgate.documents import did_you_mean
 from fraudgate.errors import DataError
+from fraudgate.inputs.files.records import LABEL_SOURCE
 from fraudgate.inputs.files.table import Table
 from fraudgate.inputs.schema import SchemaFile
 from fraudgate.inputs.values import folded
@@ -28,6 +29,16 @@ def label_rank(name: str) -> float:
         return (3 if words & FRAUD else 2) - min(len(others), 9) / 10
     # A "class" or a "target" with other words is as likely to be a ticket's class or a target account.
     return 1 if (words & LABEL and others <= {"tx", "transaction", "payment"}) or words == {"y"} else 0
+
+
+def advice_if_derived(table: Table, file: SchemaFile) -> str:
+    """What to do about an empty label, if an expression gave it. An export's labels are taken as they stand."""
+    if file.label not in file.derived or LABEL_SOURCE in table:
+        return ""
+    return (
+        "A derived label is missing where a column that it reads is. If such a payment is legitimate, write its "
+        "expression as coalesce(..., false)."
+    )
 
 
 def refuse_absent_label(table: Table, file: SchemaFile, *, needs_label: bool) -> None:

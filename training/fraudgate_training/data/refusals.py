@@ -29,7 +29,7 @@ def refuse_omissions(table: Table, file: SchemaFile) -> None:
     if not (lacks_time or lacks_currency):
         return
     # A payment's time and currency are in every row, so the first rows show which columns they are.
-    sample = sample_of(table, islice(table.chunks(own_columns(table)), 1))
+    sample = sample_of(table, islice(table.chunks([*own_columns(table), *table.first_elements()]), 1))
     found = [profile_of(column) for column in readable_columns(sample)]
     if lacks_time:
         _refuse_dates(table, found)

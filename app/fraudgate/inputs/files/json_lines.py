@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from itertools import chain, repeat, starmap
+from itertools import chain, islice, repeat, starmap
 from pathlib import Path
 from types import NoneType
 from typing import Annotated, Any, Union
@@ -60,6 +60,13 @@ class JsonLines(Source):
             cells = (cell for numbers, objects in self._blocks() for cell in self._cells(key, numbers, objects))
             self._in_lists[key] = any(cell is not None for cell in cells)
         return key in self.names or self._in_lists.get(key, False)
+
+    def first_elements(self) -> Iterator[str]:
+        """Only the first block is read, as what every payment has is there."""
+        for numbers, objects in islice(self._blocks(), 1 if self._lists else 0):
+            for key in self._lists:
+                for cell in self._cells(key, numbers, objects):
+                    yield from _first_leaves(self.names[key], cell) if type(cell) is list else ()
 
     def has_typed_numbers(self, key: str) -> bool:
         return key not in self.names or float in self._kinds_of(key)
@@ -182,6 +189,16 @@ def _passes(decoder: msgspec.json.Decoder[Any], block: str) -> bool:
     except (ValueError, msgspec.MsgspecError, RecursionError):
         return False
     return True
+
+
+def _first_leaves(path: str, value: object) -> Iterator[str]:
+    if type(value) is list:
+        value = {"0": value[0]} if value else None
+    if type(value) is dict:
+        for name, inner in value.items() if path.count(".") < _DEEPEST else ():
+            yield from _first_leaves(f"{path}.{name}", inner)
+    elif value is not None:
+        yield path
 
 
 def _inside(value: object, step: str) -> object:

@@ -2,7 +2,7 @@
 
 import glob
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
@@ -41,6 +41,13 @@ class _Value(NamedTuple):
         for field, value in self.fields:
             yield from value.leaves(f"{name}.{field}")
 
+    def first_leaves(self, name: str) -> Iterator[str]:
+        for path, value in self.leaves(name):
+            if value.kind.id == "list" and (first := value.inside("0")):
+                yield from first.first_leaves(f"{path}.0")
+            else:
+                yield path
+
     def inside(self, step: str) -> "_Value | None":
         if self.kind.id == "list" and (at := position(step)) is not None:
             return _Value(f"({self.sql})[{at + 1}]", self.kind.children[0][1])  # type: ignore[arg-type]
@@ -56,6 +63,8 @@ class _Value(NamedTuple):
 class _Part(NamedTuple):
     path: Path
     columns: dict[str, tuple[str, _Value]]
+    stored: Collection[str]
+    """The keys of the columns that are in the file itself."""
 
     def value(self, key: str) -> _Value | None:
         if key in self.columns:
@@ -76,9 +85,15 @@ class Parquet(Source):
         self.names = {}
         for part in self._parts:
             self.names |= {key: name for key, (name, _) in part.columns.items() if key not in self.names}
+        self.partitions = self.names.keys() - {key for part in self._parts for key in part.stored}
 
     def has(self, key: str) -> bool:
         return bool(self._kinds(key))
+
+    def first_elements(self) -> Iterator[str]:
+        for part in self._parts:
+            for name, value in part.columns.values():
+                yield from value.first_leaves(name) if value.kind.id == "list" else ()
 
     def has_typed_numbers(self, key: str) -> bool:
         return any(kind.startswith(("DECIMAL", "FLOAT", "DOUBLE")) for kind in self._kinds(key))
@@ -127,7 +142,8 @@ class Parquet(Source):
             for name, _, value in in_folders
         ]
         found = by_key(path, columns)
-        return _Part(path, found | {key: each for key, each in by_key(path, partitions).items() if key not in found})
+        added = {key: each for key, each in by_key(path, partitions).items() if key not in found}
+        return _Part(path, found | added, found.keys())
 
     def _header(self, path: Path) -> Iterator[str]:
         """The names as the file has them, because `read_parquet` renames a column that appears twice."""

@@ -21,10 +21,16 @@ class Source:
     names: dict[str, str]
     """Each column's name as it is written, by key, in the file's order."""
     separator = ","
+    partitions: Collection[str] = ()
+    """The keys of the columns that only the names of folders give."""
 
     def has(self, key: str) -> bool:
         """Whether there is such a column, or such a path into a list."""
         return key in self.names
+
+    def first_elements(self) -> Iterable[str]:
+        """The paths to the values in each list's first element. They may repeat."""
+        return ()
 
     def has_typed_numbers(self, key: str) -> bool:
         """Whether a column's text includes numbers that the file stores as such, whose decimal mark is a point."""

@@ -1,7 +1,7 @@
 """Opening a data file of any format, and reading it in chunks."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 import polars as pl
@@ -11,10 +11,11 @@ from fraudgate.inputs.files.csv_file import CsvFile
 from fraudgate.inputs.files.json_lines import JsonLines
 from fraudgate.inputs.files.layout import EVEN_ROWS as EVEN_ROWS
 from fraudgate.inputs.files.source import ROW as ROW
-from fraudgate.inputs.files.source import Source, listed
+from fraudgate.inputs.files.source import Source, into_list, listed
 from fraudgate.inputs.values import folded
 
 CHUNK_ROWS = 32_768
+_MOST_FIRST_ELEMENTS = 200
 
 _FORMATS = "a CSV or JSON Lines file (plain or .gz), an xlsx or Parquet file, or a folder of Parquet parts"
 
@@ -44,9 +45,25 @@ class Table:
         self.separator = self._source.separator
         self.columns = list(self._source.names.values())
         """Nested values are listed by their dotted paths. A path into a list, such as items.0.price, is not."""
+        self.partitions = [name for name in self.columns if folded(name) in self._source.partitions]
+        """The columns that only the names of folders give."""
 
     def __contains__(self, name: str) -> bool:
         return self._source.has(folded(name))
+
+    def list_of(self, name: str) -> str | None:
+        """The column that a path leads into, if the path is no column itself."""
+        names = self._source.names
+        found = None if folded(name) in names else into_list(folded(name), names)
+        return names[found[0]] if found else None
+
+    def paths_among(self, names: Iterable[str]) -> list[str]:
+        """Those of the names that are paths into the file's lists, each once."""
+        return [name for name in {folded(name): name for name in names}.values() if self.list_of(name) and name in self]
+
+    def first_elements(self) -> list[str]:
+        """The paths to the values in each list's first element, such as items.0.price."""
+        return self.paths_among([*dict.fromkeys(self._source.first_elements())][:_MOST_FIRST_ELEMENTS])
 
     def has_typed_numbers(self, name: str) -> bool:
         """Whether a column's text includes numbers that the file stores as such, whose decimal mark is a point."""

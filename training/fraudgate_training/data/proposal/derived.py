@@ -27,7 +27,8 @@ def _account_age(survey: Survey, draft: Draft, timing: Timing) -> None:
     # With only a few accounts, their age would be a clock.
     for profile in survey.free(lambda p: is_sign_up(p) and holds_dates(p) and len(p.distinct) >= 10):
         if timing.with_dates_alone().reads(survey.cells(profile)):
-            name = draft.derive(survey, "account_age_days", f"(payment_time - {quoted(profile)}) / 86400")
+            note = "The ledger will then record the sign-up time, though it is under `ignore`."
+            name = draft.derive(survey, "account_age_days", f"(payment_time - {quoted(profile)}) / 86400", note)
             survey.take(profile)
             draft.ignored[profile.name] = f"is used through {name}"
             return
@@ -56,7 +57,8 @@ def _distances(survey: Survey, draft: Draft) -> None:
     for one, other in list(combinations(places, 2))[:_MOST_PAIRS]:
         owners = [word for place in (one, other) for word in _owner(place[0], LATITUDE)[-2:]] if len(places) > 2 else []
         name = "_".join(["distance", *owners, "in_km"])
-        draft.derive(survey, name, f"distance_km({', '.join(map(quoted, [*one, *other]))})")
+        note = "The ledger will then record the coordinates, though they are under `ignore`."
+        draft.derive(survey, name, f"distance_km({', '.join(map(quoted, [*one, *other]))})", note)
 
 
 def _email_domain(survey: Survey, draft: Draft) -> None:

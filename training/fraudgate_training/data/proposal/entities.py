@@ -11,33 +11,35 @@ from fraudgate_training.data import payers
 from fraudgate_training.data.dates import holds_dates
 from fraudgate_training.data.names import BUSINESS, ENTITY_KINDS, EXPIRY, ID, MERCHANT, PAYMENT, vocabulary, words_of
 from fraudgate_training.data.profiles import EMAIL_ADDRESS, Profile
-from fraudgate_training.data.proposal.draft import Draft
+from fraudgate_training.data.proposal.draft import Draft, either
 from fraudgate_training.data.proposal.survey import Survey
 
 IP_ADDRESS = r"^(\d{1,3}(\.\d{1,3}){3}|[0-9a-fA-F]{0,4}(:[0-9a-fA-F]{0,4}){3,7}[\d.]*|[0-9a-fA-F:]*::[0-9a-fA-F:.]*)$"
 
 _ADDRESS = vocabulary("address addr")
 _ENVELOPES = vocabulary("data object payload event")
+_PAYMENT_ABROAD = vocabulary(
+    "transaktion transaktions zahlung zahlungs transaccion transazione transactie paiement pago"
+)
 _FEWEST_VALUES = 10
 """A column with fewer is better as a category, unless it plainly holds payers."""
 _LEAST_REPEATED_SHARE = 0.005
 
 
 def propose_id(survey: Survey, draft: Draft) -> None:
-    named = survey.free(
-        lambda p: (
-            p.words & (ID - {"token", "fingerprint", "index", "masked"})
-            and p.words <= ID | PAYMENT | _ENVELOPES
-            and not p.holds_card_numbers
-        )
-    )
-    named.sort(key=lambda p: (values.folded(p.name) != DEFAULT_ID, bool(p.words & {"order", "event", "auth"})))
-    for profile in named:
+    def is_unique(profile: Profile) -> bool:
         cells = survey.cells(profile)
-        if cells.drop_nulls().n_unique() == cells.count() > 0.9 * len(cells):
-            survey.take(profile)
-            draft.set("id", profile.name)
-            return
+        return cells.drop_nulls().n_unique() == cells.count() > 0.9 * len(cells)
+
+    ids = survey.free(lambda p: p.words & (ID - {"token", "fingerprint", "index", "masked"}))
+    ids = [profile for profile in ids if not profile.holds_card_numbers]
+    named = [profile for profile in ids if profile.words <= ID | PAYMENT | _PAYMENT_ABROAD | _ENVELOPES]
+    named.sort(key=lambda p: (values.folded(p.name) != DEFAULT_ID, bool(p.words & {"order", "event", "auth"})))
+    if found := next(filter(is_unique, named), None):
+        survey.take(found)
+        draft.set("id", found.name)
+    elif others := [p for p in ids if p.distinct_share == 1 and not (kind_of(p) or p.is_a_measure) and is_unique(p)]:
+        draft.ask("id", f"Is {either(others[:5])} the payment's id? Name it, or remove this line.")
 
 
 def _kind_by_name(profile: Profile) -> str | None:

@@ -63,6 +63,8 @@ def propose_inputs(survey: Survey, draft: Draft, frauds: Floats | None) -> None:
         why = _unwanted(profile, cells) or _leak(profile, cells, frauds, is_category)
         if is_category and not why:
             why = _mirrored(survey, draft, profile)
+        if not why and profile.name in survey.table.partitions:
+            why = "comes from the names of folders, so requests may lack it"
         if not why:
             (draft.categorical if is_category else draft.inputs).append(profile.name)
         elif profile.name not in in_entities:

@@ -74,13 +74,19 @@ def _label_question(survey: Survey, tied: list[Profile], unreadable: list[Profil
         return f"Which says that a payment was fraud: {either(tied)}? Put the other under `ignore`."
     question = "Which column says whether a payment was fraud?"
     if unreadable := unreadable or survey.free(lambda p: (FRAUD | DISPUTE).intersection(_statuses(p))):
-        example = toml(f"{quoted(unreadable[0])} = 'fraud'")
+        example = toml(f"coalesce({quoted(unreadable[0])} = '{_word_for_fraud(unreadable[0])}', false)")
         return f"{question} {either(unreadable)} is not yes or no, so derive one, as in is_fraud = {example}."
     if has_place or not (flags := survey.free(_is_yes_or_no)[:5]):
         return None
     return (
         f"{question} Perhaps {either(flags)}. If none does, write {toml(_NEW_LABEL)} and train with --without-labels."
     )
+
+
+def _word_for_fraud(profile: Profile) -> str:
+    """As the column spells it, so that the example can be followed as it stands."""
+    words = profile.distinct.filter(profile.distinct.str.contains(r"(?i)^[a-z_ ]{1,30}$")).sort()
+    return max(filter(label_rank, words), key=label_rank, default="fraud")
 
 
 def propose_reports(survey: Survey, draft: Draft, timing: Timing, frauds: Floats | None) -> None:

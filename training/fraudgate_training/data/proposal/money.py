@@ -43,12 +43,14 @@ def _rank(profile: Profile) -> float:
 
 
 def propose_amount(survey: Survey, draft: Draft) -> None:
-    sums = survey.free(lambda p: _rank(p) > 0)
+    sums = survey.free(lambda p: _rank(p) > 0) or survey.free(lambda p: _rank(p) > 0, in_lists=True)
     found = best(best(sums, lambda p: survey.filled_share(p) > 0.9), _rank)
     if not found:
-        if priced := survey.free(_looks_like_prices):
+        if priced := survey.free(_looks_like_prices, in_lists=True):
             draft.ask("amount", f"Is {either(priced[:5])} the amount? Name it, or remove this line.")
             _propose_currency(survey, draft, priced[0], [])
+        else:
+            draft.ask("amount", "Which column is the amount? Name it, or remove this line if there is none.")
         return
     amount = found[0]
     rivals = [other for other in found[1:] if not survey.rows[other.name].equals(survey.rows[amount.name])]
@@ -57,7 +59,10 @@ def propose_amount(survey: Survey, draft: Draft) -> None:
         draft.ask("amount", f"Which is the payment's amount: {either([amount, *rivals])}?")
     elif amount.looks != "number":
         draft.ask("amount", f"{toml(amount.name)} does not read as numbers. Correct its cells and name it here.")
-    elif amount.words & _MINOR and not survey.free(holds_currencies):
+    elif _has_siblings(survey, amount):
+        question = f"Is {toml(amount.name)} the whole amount? Some lists have more elements. Name it, or derive a sum."
+        draft.ask("amount", question)
+    elif amount.words & _MINOR and not survey.free(holds_currencies, in_lists=True):
         draft.set(
             "amount", draft.derive(survey, "whole_amount", f"{quoted(amount)} / 100", "Costs are in whole units.")
         )
@@ -65,6 +70,15 @@ def propose_amount(survey: Survey, draft: Draft) -> None:
     else:
         draft.set("amount", amount.name)
     _propose_currency(survey, draft, amount, sums)
+
+
+def _has_siblings(survey: Survey, amount: Profile) -> bool:
+    """Whether it is in a list's first element, and some list has it in a second."""
+    table = survey.table
+    if (start := table.list_of(amount.name)) is None:
+        return False
+    second = f"{start}.1{amount.name.removeprefix(f'{start}.0')}"
+    return second in table and any(chunk[second].count() for chunk in table.chunks([second]))
 
 
 def _looks_like_prices(profile: Profile) -> bool:
@@ -80,7 +94,7 @@ def _may_be_in_minor_units(survey: Survey, amount: Profile) -> bool:
 
 
 def _propose_currency(survey: Survey, draft: Draft, amount: Profile, sums: list[Profile]) -> None:
-    found = survey.free(holds_currencies)
+    found = survey.free(holds_currencies, in_lists=True)
     if not found:
         if not amount.words & _MINOR and _may_be_in_minor_units(survey, amount):
             question = f"Which currency is it, such as EUR? {_UNITS_QUESTION}"

@@ -23,12 +23,13 @@ class Survey:
                 "Add a first row that names the columns."
             )
         self.table = table
-        names = own_columns(table)
+        names, self._in_lists = own_columns(table), table.first_elements()
         self.rows = pl.DataFrame()
         """Evenly spaced rows of the file, in its order, as text. A file that is not large is here whole."""
         self._step = 1
-        sample = sample_of(table, map(self._keep_rows, table.chunks(names)))
-        self.profiles = [profile_of(column) for column in readable_columns(sample)]
+        sample = sample_of(table, map(self._keep_rows, table.chunks([*names, *self._in_lists])))
+        self._all = [profile_of(column) for column in readable_columns(sample)]
+        self.profiles = [profile for profile in self._all if profile.name not in self._in_lists]
         self.unreadable = [name for name in names if name not in self.rows.columns]
         self._whole: dict[str, pl.Series] = {}
         self._taken: set[str] = set()
@@ -40,9 +41,10 @@ class Survey:
             self.rows, self._step = self.rows.gather_every(2), 2 * self._step
         return chunk
 
-    def free(self, fits: Callable[[Profile], object] = lambda _: True) -> list[Profile]:
-        """The columns that fit and have no role yet."""
-        return [profile for profile in self.profiles if profile.name not in self._taken and fits(profile)]
+    def free(self, fits: Callable[[Profile], object] = lambda _: True, *, in_lists: bool = False) -> list[Profile]:
+        """The columns that fit and have no role yet. `in_lists` adds the values in each list's first element."""
+        among = self._all if in_lists else self.profiles
+        return [profile for profile in among if profile.name not in self._taken and fits(profile)]
 
     def take(self, *profiles: Profile) -> None:
         self._taken.update(profile.name for profile in profiles)
