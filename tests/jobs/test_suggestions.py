@@ -1,7 +1,9 @@
+import lzma
 import re
 import time
 import tomllib
 from datetime import timedelta
+from pathlib import Path
 
 import polars as pl
 import pytest
@@ -13,7 +15,7 @@ from fraudgate.cli import app
 from fraudgate.decisions.costs import Costs
 from fraudgate.jobs.suggestions import sample
 from fraudgate.ledger import Ledger
-from fraudgate.times import DAY
+from fraudgate.times import DAY, iso
 from fraudgate_training.data.simulation import simulate
 
 FIELDS = '[fields]\n"shop note" = "text"\nserial = "number"\n'
@@ -87,6 +89,49 @@ def test_a_rule_for_pending_payments_can_be_applied_and_stops_the_next_fraud(goo
                 == expected
             )
     assert invoke("policy", "suggest", "--with-policy").stdout == FIELDS.rstrip() + proposed
+
+
+def test_a_young_ledger_takes_its_older_payments_from_the_backfill(good, simulated, tmp_path):
+    bundle, now = simulated / "bundle", time.time()
+    older = good.head(1500).with_columns(pl.col("time") + timedelta(seconds=now - DAY - good["time"][1499].timestamp()))
+    older.write_parquet("older.parquet")
+    invoke("backfill", "older.parquet", "--model", bundle)
+    (tmp_path / "policy.toml").write_text(FIELDS)
+    invoke("policy", "apply", "policy.toml", "--model", bundle)
+    requests = good.slice(1500, 400).drop("is_fraud", "outcome", "serial").to_dicts()
+    for at, each in enumerate(requests):
+        each |= {"time": iso(now - 120 * (400 - at)), "shop note": "odd" if at >= 200 and at % 2 else "plain"}
+    with Ledger(tmp_path / "fraudgate.db") as ledger:
+        gate = Gate(Scorer(Bundle.read(bundle), costs=Costs(), cold_start=True), ledger)
+        gate.score_batch(requests)
+        for each in requests[201::4]:
+            gate.feedback(each["transaction_id"], is_fraud=True)
+
+    alone, helped = invoke("policy", "suggest"), invoke("policy", "suggest", "--model", bundle)
+    assert "1,500 backfilled payments need their bundle" in alone.stderr
+    assert "1,500 backfilled payments are read too" in helped.stderr
+    assert re.search(r"Older.*\| 1,\d{3} ", helped.stdout)
+    # The backfill has no notes, so it cannot vouch for a rule on them either.
+    for done in (alone, helped):
+        assert "open payments in the check count as good" in done.stdout
+
+    (tmp_path / "policy.toml").write_text(FIELDS.replace("number", "text"))
+    assert "1,500 backfilled payments are left out" in (table := invoke("policy", "backtest", "policy.toml").stdout)
+    assert '400 payments were recorded without the field "serial"' in table
+    table = invoke("policy", "backtest", "policy.toml", "--with-backfilled", "--model", bundle).stdout
+    assert table.startswith("1,900 payments")
+    assert "left out" not in table
+
+
+def test_a_backtest_names_a_history_feature_that_was_not_recorded(tmp_path):
+    release = Path(__file__).parents[1] / "releases" / "0.1.0"
+    (tmp_path / "fraudgate.db").write_bytes(lzma.decompress((release / "sqlite.db.xz").read_bytes()))
+    (tmp_path / "fraudgate.db.key").write_bytes((release / "sqlite.key").read_bytes())
+    rule = '[[rule]]\nname = "new"\nwhen = "card_count_ever < 2 or card_count_10m > 5"\nthen = "decline"\n'
+    (tmp_path / "policy.toml").write_text(rule)
+    table = invoke("policy", "backtest", "policy.toml").stdout
+    assert '"card_count_ever"' in table
+    assert "card_count_10m" not in table
 
 
 def test_the_saving_is_that_of_all_later_payments_though_only_a_sample_is_searched(good, suggest, monkeypatch):

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, NamedTuple
 
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
     from fraudgate.decisions.policy import Policy
     from fraudgate.inputs.schema import Schema
     from fraudgate.jobs.cases import Cases
+    from fraudgate.ledger import Ledger
     from fraudgate.settings import Settings
 
 commands = typer.Typer()
@@ -32,6 +34,9 @@ def backtest(
     file: PolicyPath,
     data: Labelled = None,
     last: Last = 1_000_000,
+    with_backfilled: Annotated[
+        bool, typer.Option("--with-backfilled", help="Score the ledger's backfilled payments, and use them too.")
+    ] = False,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON in place of the table.")] = False,
     model: ModelPath = None,
 ) -> None:
@@ -44,13 +49,17 @@ def backtest(
 
     settings, gaps = Settings.load(model=model), Counter[str]()
     with (
-        past(settings, PolicyText.read(file), data, last, gaps) as found,
+        past(settings, PolicyText.read(file), data, last, gaps, with_backfilled=with_backfilled) as found,
         working(f"Reading {data or 'the ledger'}") as progress,
     ):
         scored = cases.scored(found.cases, found.policy, progress.advance)
     if not len(scored):
         raise DataError("The ledger has no payments for this bundle yet. Give a labelled file, or backfill one.")
     result = policies.backtest_of(scored, gaps)
+    if left_out := sum(found.left_out):
+        result.notes.append(
+            f"{left_out:,} backfilled payments are left out. To use them too, pass --with-backfilled and --model."
+        )
     warn(policies.warnings_about(found.policy, found.schema))
     typer.echo(msgspec.json.format(msgspec.json.encode(result)).decode() if as_json else _table(result))
 
@@ -59,13 +68,26 @@ class Past(NamedTuple):
     cases: "Iterator[Cases]"
     policy: "Policy"
     schema: "Schema"
+    left_out: list[int]
+    """Counts of the backfilled payments that were passed over, which grow as `cases` is read."""
+
+
+class NeedsBundle(DataError):
+    def __init__(self) -> None:
+        super().__init__("These payments have to be scored, which needs their bundle. Name it with --model.")
 
 
 @contextmanager
 def past(
-    settings: "Settings", source: "PolicyText | None", data: Path | None, last: int, gaps: Counter[str]
+    settings: "Settings",
+    source: "PolicyText | None",
+    data: Path | None,
+    last: int,
+    gaps: Counter[str],
+    *,
+    with_backfilled: bool = False,
 ) -> Iterator[Past]:
-    """The payments of a file, or the ledger's decisions, or else its backfilled payments.
+    """A file's payments, or the ledger's decisions. Backfilled ones are read on request, or if there are no others.
 
     Without a `source`, the policy is the one in force.
     """
@@ -74,24 +96,38 @@ def past(
     from fraudgate.jobs import cases
     from fraudgate.steering import load_for, pinned_policy, policy_in_force, serving, steered
 
+    left_out = list[int]()
+
+    def decided(ledger: "Ledger", policy: "Policy", schema: "Schema") -> "Iterator[Cases]":
+        rulebook = policy.rulebook
+        return cases.decided_in_ledger(
+            ledger,
+            schema,
+            last=last,
+            with_anomalies=bool(rulebook and rulebook.uses_anomalies),
+            gaps=gaps,
+            reads=rulebook.reads if rulebook else (),
+            on_backfilled=(lambda rows: None) if with_backfilled else left_out.append,
+        )
+
     with ledger_if_any(settings) if data else opened(settings, create=False) as ledger:
         strict, source = source is not None, source or policy_in_force(ledger, pinned_policy(settings))
-        if ledger and not data and ledger.payments.has_decisions(last):
+        has_decisions = bool(ledger and not data and ledger.payments.has_decisions(last))
+        if ledger and has_decisions and not with_backfilled:
             policy, schema, *_ = load_for(ledger, serving(ledger, settings), source, settings.costs, strict=strict)
-            anomalies = bool(policy.rulebook and policy.rulebook.uses_anomalies)
-            yield Past(
-                cases.decided_in_ledger(ledger, schema, last=last, with_anomalies=anomalies, gaps=gaps), policy, schema
-            )
+            yield Past(decided(ledger, policy, schema), policy, schema, left_out)
             return
         bundle = Bundle.read(settings.model)
         if ledger and not settings.model and serving(ledger, settings).bundle != bundle.digest:
-            raise DataError("These payments have to be scored, which needs their bundle. Name it with --model.")
+            raise NeedsBundle
         scorer = steered(Scorer(bundle, costs=settings.costs, model=settings.scorer), ledger, source, strict=strict)
         if data:
             with reading_for(bundle, data):
-                yield Past(cases.cases_in_file(scorer, data), scorer.policy, scorer.schema)
+                yield Past(cases.cases_in_file(scorer, data), scorer.policy, scorer.schema, left_out)
         elif ledger:
-            yield Past(cases.backfilled_in_ledger(ledger, scorer, last=last), scorer.policy, scorer.schema)
+            backfilled = cases.backfilled_in_ledger(ledger, scorer, last=last, gaps=gaps)
+            decisions = decided(ledger, scorer.policy, scorer.schema) if has_decisions else ()
+            yield Past(chain(backfilled, decisions), scorer.policy, scorer.schema, left_out)
 
 
 def _table(result: "Backtest") -> str:

@@ -1,7 +1,7 @@
 """Past payments with their scores and outcomes, from the ledger or a labelled file, to try costs and policies on."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -10,15 +10,18 @@ import numpy as np
 import polars as pl
 
 from fraudgate.arrays import Flags, Floats, Ints, Matrix
+from fraudgate.decisions.facts import Layout
 from fraudgate.decisions.policy import Policy
 from fraudgate.decisions.ruling import Ruling
 from fraudgate.decisions.scorer import Scorer
 from fraudgate.decisions.whatif import Scored, days_spanned
 from fraudgate.errors import DataError
+from fraudgate.features.encoder import history_columns
+from fraudgate.features.history.recipe import Recipe
 from fraudgate.inputs.payments import Payments
 from fraudgate.inputs.schema import Schema
 from fraudgate.jobs.window import read_window
-from fraudgate.ledger import Ledger
+from fraudgate.ledger import Configuration, Ledger
 from fraudgate.ledger.outcomes import ESTIMATED, ROWS_PER_READ, UNKNOWN
 from fraudgate.ledger.rebuilding import Stored
 
@@ -53,24 +56,22 @@ def decided_in_ledger(
     last: int,
     with_anomalies: bool = False,
     gaps: Counter[str] | None = None,
+    reads: Collection[str] = (),
+    on_backfilled: Callable[[int], None] = lambda rows: None,
 ) -> Iterator[Cases]:
     """The decisions among the `last` payments, as they were recorded. Without a schema, only amounts are read.
 
-    `gaps` counts the payments that were recorded without the schema's `inputs`, its `history`, or a policy's field.
+    `gaps` counts the payments that were recorded without the schema's `inputs`, its `history`, a policy's field, or a
+    history feature among `reads`, which are a rulebook's. `on_backfilled` is told how many payments are passed over.
     """
     newest, rebuilding, gaps = ledger.payments.newest(), ledger.rebuilding, Counter() if gaps is None else gaps
     also = [*(["inputs"] if schema else []), *(["features"] if schema and schema.entities else [])]
     for chunk in ledger.outcomes.read(after=newest - last, through=newest, also=also + ["reply"] * with_anomalies):
+        on_backfilled(chunk["decision"].null_count())
         chunk = chunk.drop_nulls("decision")
         payments, history, anomalies = Payments.of_amounts(chunk["amount"].to_numpy()), None, None
         if schema:
-            counts = dict(chunk["policy"].value_counts().iter_rows())
-            usable = rebuilding.usable(counts, schema)
-            for name, count in counts.items():
-                recorded = ledger.configurations[name].input_schema.recorded
-                lacking = [each.name for each in schema.extras if each.name not in recorded]
-                gaps.update(dict.fromkeys(lacking if name in usable else ["inputs"], count))
-            chunk = chunk if len(usable) == len(counts) else chunk.filter(pl.col("policy").is_in(usable))
+            chunk = _usable(ledger, chunk, schema, reads, gaps)
             features = chunk["features"].to_list() if schema.entities else ()
             stored = Stored._make(
                 [*(chunk[name].to_list() for name in ("policy", "time", "amount", "inputs")), features]
@@ -83,12 +84,42 @@ def decided_in_ledger(
             yield _cases(chunk, payments, history, chunk["probability"].to_numpy(), anomalies)
 
 
-def backfilled_in_ledger(ledger: Ledger, scorer: Scorer, *, last: int) -> Iterator[Cases]:
-    """They were never decided, so their history is replayed and they are scored now."""
+def _usable(
+    ledger: Ledger, chunk: pl.DataFrame, schema: Schema, reads: Collection[str], gaps: Counter[str]
+) -> pl.DataFrame:
+    """The payments that have the schema's inputs. What any payment lacks is counted in `gaps`."""
+    counts = dict(chunk["policy"].value_counts().iter_rows())
+    usable = ledger.rebuilding.usable(counts, schema)
+    for name, count in counts.items():
+        before = ledger.configurations[name]
+        # A value that was recorded as another kind is read as missing.
+        fields = [each.name for each in schema.extras if before.input_schema.recorded.get(each.name) != each.kind]
+        lacking = fields + _features_lacking(before, schema, reads) if name in usable else ["inputs"]
+        gaps.update(dict.fromkeys(lacking, count))
+    return chunk if len(usable) == len(counts) else chunk.filter(pl.col("policy").is_in(usable))
+
+
+def _features_lacking(before: Configuration, schema: Schema, reads: Collection[str]) -> list[str]:
+    """A payment that has another recipe's history lacks all of them, and is counted once, under `history`."""
+    if not reads or Recipe.of(before.input_schema) != Recipe.of(schema):
+        return []
+    recorded = history_columns(before.input_schema, before.features)
+    names = (key[1:] for key in Layout(schema, are_hashed=False).history if key in reads)
+    return [name for name in names if name not in recorded]
+
+
+def backfilled_in_ledger(
+    ledger: Ledger, scorer: Scorer, *, last: int, gaps: Counter[str] | None = None
+) -> Iterator[Cases]:
+    """They were never decided, so their history is replayed and they are scored now.
+
+    `gaps` is as in `decided_in_ledger`.
+    """
     newest = ledger.payments.newest()
     if not (chunks := list(ledger.outcomes.read(after=newest - last, through=newest))):
         return
     chosen = pl.concat(chunks).filter(pl.col("decision").is_null())
+    chosen = _usable(ledger, chosen, scorer.schema, (), Counter() if gaps is None else gaps)
     window = read_window(ledger, scorer.schema, chosen)
     chosen = chosen[np.searchsorted(chosen["seq"], window.seqs)]
     for start in range(0, len(window), ROWS_PER_READ):

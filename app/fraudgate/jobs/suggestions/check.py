@@ -1,6 +1,6 @@
 """Backtesting the rules that were found, keeping those that hold up on later payments, and ranking them by money."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -43,6 +43,8 @@ class Suggestion(NamedTuple):
     """Those whose later frauds it stops, and who had none in the finding period."""
     likely_good: float
     """How many of the later pending payments are counted as good."""
+    knows_usual: bool
+    """If not, `likely_good` is all of them, and is no estimate."""
     saves: Money
     """On the later payments."""
     holds_up: bool
@@ -51,9 +53,18 @@ class Suggestion(NamedTuple):
 
 
 def checked(
-    cases: Iterable[Cases], policy: Policy, schema: Schema, periods: Periods, rules: Mapping[str, Candidate], most: int
+    cases: Iterable[Cases],
+    policy: Policy,
+    schema: Schema,
+    periods: Periods,
+    rules: Mapping[str, Candidate],
+    most: int,
+    unrecorded: Collection[str] = (),
 ) -> list[Suggestion]:
-    """`rules` are the policy's shadow rules by name. Each is judged on what those ranked above it do not match."""
+    """`rules` are the policy's shadow rules by name. Each is judged on what those ranked above it do not match.
+
+    `unrecorded` names the fields that the older payments lack, so that they say nothing about a rule on one of them.
+    """
     moments, entities = list[Floats](), {name: list[Ints]() for name in schema.entities}
 
     def noted() -> Iterator[Cases]:
@@ -70,8 +81,9 @@ def checked(
         everything, np.concatenate(moments), {name: np.concatenate(ids) for name, ids in entities.items()}, periods
     )
     found, waiting, is_left = list[Suggestion](), dict(rules), np.ones(len(everything), np.bool_)
+    knows_usual = {name: periods.shows_usual and rule.columns.isdisjoint(unrecorded) for name, rule in rules.items()}
     while len(found) < most:
-        judged = {name: trial.judge(name, rule, is_left) for name, rule in waiting.items()}
+        judged = {name: trial.judge(name, rule, is_left, knows_usual[name]) for name, rule in waiting.items()}
         if not (waiting := {name: each.rule for name, each in judged.items() if each.holds_up}):
             break
         best = max(waiting, key=lambda name: judged[name].saves.measured + judged[name].saves.estimated)
@@ -100,13 +112,13 @@ class _Trial:
             found[ruling.matching(name)] = True
         return found
 
-    def judge(self, name: str, rule: Candidate, is_left: Flags) -> Suggestion:
+    def judge(self, name: str, rule: Candidate, is_left: Flags, knows_usual: bool) -> Suggestion:
         matches = self.matches(name) & is_left
         older, finding, later, newest = (self._effect(name, matches, period) for period in self._periods)
         in_older, in_finding, in_later, _ = self._periods
         can_cost = self._is_good | self._is_pending
         usual = float(later.pending)
-        if count := int(np.count_nonzero(in_older & can_cost)):
+        if knows_usual and (count := int(np.count_nonzero(in_older & can_cost))):
             usual = (older.good + older.pending) / count * int(np.count_nonzero(in_later & self._is_pending))
         good = float(likely_good(*(np.array(float(each)) for each in (later.pending, usual, later.frauds))))
         saves = Money(later.adds.measured, later.adds.estimated - later.pending_cost * good / max(later.pending, 1))
@@ -120,7 +132,7 @@ class _Trial:
         holds_up = evidence >= FEWEST_PAYERS_TO_CHECK and saves.measured + saves.estimated > doubtful
         recent = matches & (in_finding | in_later) & self._is_fraud
         shared = [entity for entity, ids in self._entities.items() if holds_up and _are_nearly_one(ids[recent])]
-        return Suggestion(rule, older, finding, later, newest, len(gains), good, saves, holds_up, shared)
+        return Suggestion(rule, older, finding, later, newest, len(gains), good, knows_usual, saves, holds_up, shared)
 
     def _gains_by_payer(self, name: str, frauds: Flags) -> list[float]:
         """For each payer on whose frauds the rule saves something."""

@@ -19,6 +19,9 @@ _FEWEST_IN_A_RISE = 10
 _CLEAR_RISE = 4.0
 """The logarithm of a likelihood ratio."""
 _LATEST_SHARE_OF_ROWS = 0.3
+_SHORTEST_USUAL = DAY
+"""A shorter stretch misses the payments of some hours of the day."""
+_YOUNG_LEDGER = 14 * DAY
 
 
 @dataclass(frozen=True)
@@ -36,6 +39,8 @@ class Periods:
     """Whether `start` is where missed frauds became more frequent."""
     payer: str | None
     """The entity whose frauds count as one piece of evidence."""
+    shows_usual: bool
+    """Whether the older payments last long enough, or are settled, to say how many open matches are good."""
 
     def older(self, moments: Floats) -> Flags:
         return moments < self.older_until
@@ -98,7 +103,20 @@ def periods_of(sample: Sample, schema: Schema, *, days: float, has_times: bool) 
     if rise is not None:
         # An attack begins before its first reported fraud, and its unreported ones must not pass for usual.
         older_until -= min(split - start, (start - float(sample.moments.min())) / 4)
-    return Periods(older_until, start, split, last, settled, has_times, rise is not None, payer)
+    older = sample.moments[sample.moments < older_until]
+    shows_usual = bool(len(older) and (older.max() <= settled or _length(older) >= _SHORTEST_USUAL))
+    return Periods(older_until, start, split, last, settled, has_times, rise is not None, payer, shows_usual)
+
+
+def needs_backfill(sample: Sample | None, periods: Periods | None) -> bool:
+    """Whether a ledger's decisions, which the sample is of, are both young and too little to go on."""
+    return not (periods and periods.shows_usual) and (sample is None or _length(sample.moments) < _YOUNG_LEDGER)
+
+
+def _length(moments: Floats) -> float:
+    """It is taken from the middle 80% of them, so that a few trial payments or wrong times do not stretch it."""
+    first, last = np.quantile(moments, [0.1, 0.9])
+    return float(last - first) / 0.8
 
 
 def group_sizes(keys: Ints) -> Ints:

@@ -31,6 +31,8 @@ _MOST_GROWTH = 1.5
 class Candidate(NamedTuple):
     when: str
     then: Decision
+    columns: frozenset[str] = frozenset()
+    """The names that `when` uses."""
 
 
 class _Rule(NamedTuple):
@@ -61,7 +63,8 @@ def candidates(sample: Sample, periods: Periods) -> list[Candidate]:
         action = max(best, key=lambda each: best[each].value)
         if not (parts := best[action].parts):
             break
-        found.append(Candidate(" and ".join(choices[name].texts[at] for name, at in parts), action))
+        when = " and ".join(choices[name].texts[at] for name, at in parts)
+        found.append(Candidate(when, action, frozenset(name for name, _ in parts)))
         left = np.setdiff1d(left, searches[action].matching(parts, left), assume_unique=True)
     return found
 
@@ -111,7 +114,9 @@ class _Terms(NamedTuple):
 def _terms(sample: Sample, periods: Periods, rows: Ints, action: Decision) -> _Terms:
     is_fraud, is_older, weights = sample.is_missed[rows], periods.older(sample.moments[rows]), sample.weights[rows]
     groups = np.select([is_fraud, is_older, ~sample.is_pending[rows]], [0, 1, 2], 3)
-    if not is_older.any():  # Nothing shows what is usual, so all pending payments count as good.
+    if not (
+        periods.shows_usual and is_older.any()
+    ):  # Nothing shows what is usual, so all pending payments count as good.
         groups = np.minimum(groups, 2)
     _, older, good, pending = np.bincount(groups, weights, 4)
     repeats = np.full(len(rows), np.inf)

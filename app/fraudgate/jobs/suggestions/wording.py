@@ -41,7 +41,12 @@ def proposal(name: str, found: Suggestion, periods: Periods, expires: float) -> 
         f"The frauds that it stops there are those of {found.new_payers:,} new payers. The decisions that it changes:",
         *aligned([["", "Payments", "Frauds", "Good", "Open"], *rows]).splitlines(),
     ]
-    if later.pending:
+    if later.pending and not found.knows_usual:
+        lines.append(
+            f"The older payments do not show what it usually stops, so all {later.pending:,} open payments in the "
+            "check count as good."
+        )
+    elif later.pending:
         worst = measured + later.adds.estimated - later.pending_cost
         lines += [
             f"An estimated {found.likely_good:,.1f} of the {later.pending:,} open payments in the check are good. "
