@@ -77,7 +77,7 @@ def backtest_of(scored: Scored, gaps: Counter[str]) -> Backtest:
         "history": "have no recorded history for this bundle's entities, so conditions on it do not match them",
     }
     for name, count in (+gaps).items():
-        lack = words.get(name, f'were recorded without the field "{name}", which is missing in them')
+        lack = words.get(name, f'were recorded without "{name}", which is missing in them')
         notes.append(f"{count:,} payments {lack}.")
     rulebook = policy.rulebook
     for name in sorted(rulebook.lists.unsearched) if rulebook and rulebook.lists else ():
