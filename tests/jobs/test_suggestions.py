@@ -117,7 +117,7 @@ def test_a_young_ledger_takes_its_older_payments_from_the_backfill(good, simulat
 
     (tmp_path / "policy.toml").write_text(FIELDS.replace("number", "text"))
     assert "1,500 backfilled payments are left out" in (table := invoke("policy", "backtest", "policy.toml").stdout)
-    assert '400 payments were recorded without the field "serial"' in table
+    assert '400 payments were recorded without "serial"' in table
     table = invoke("policy", "backtest", "policy.toml", "--with-backfilled", "--model", bundle).stdout
     assert table.startswith("1,900 payments")
     assert "left out" not in table
