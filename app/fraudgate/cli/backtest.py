@@ -80,21 +80,18 @@ class NeedsBundle(DataError):
 @contextmanager
 def past(
     settings: "Settings",
-    source: "PolicyText | None",
+    source: "PolicyText",
     data: Path | None,
     last: int,
     gaps: Counter[str],
     *,
     with_backfilled: bool = False,
 ) -> Iterator[Past]:
-    """A file's payments, or the ledger's decisions. Backfilled ones are read on request, or if there are no others.
-
-    Without a `source`, the policy is the one in force.
-    """
+    """A file's payments, or the ledger's decisions. Backfilled ones are read on request, or if there are no others."""
     from fraudgate.bundles.bundle import Bundle
     from fraudgate.decisions.scorer import Scorer
     from fraudgate.jobs import cases
-    from fraudgate.steering import load_for, pinned_policy, policy_in_force, serving, steered
+    from fraudgate.steering import load_for, serving, steered
 
     left_out = list[int]()
 
@@ -111,16 +108,15 @@ def past(
         )
 
     with ledger_if_any(settings) if data else opened(settings, create=False) as ledger:
-        strict, source = source is not None, source or policy_in_force(ledger, pinned_policy(settings))
         has_decisions = bool(ledger and not data and ledger.payments.has_decisions(last))
         if ledger and has_decisions and not with_backfilled:
-            policy, schema, *_ = load_for(ledger, serving(ledger, settings), source, settings.costs, strict=strict)
+            policy, schema, *_ = load_for(ledger, serving(ledger, settings), source, settings.costs, strict=True)
             yield Past(decided(ledger, policy, schema), policy, schema, left_out)
             return
         bundle = Bundle.read(settings.model)
         if ledger and not settings.model and serving(ledger, settings).bundle != bundle.digest:
             raise NeedsBundle
-        scorer = steered(Scorer(bundle, costs=settings.costs, model=settings.scorer), ledger, source, strict=strict)
+        scorer = steered(Scorer(bundle, costs=settings.costs, model=settings.scorer), ledger, source, strict=True)
         if data:
             with reading_for(bundle, data):
                 yield Past(cases.cases_in_file(scorer, data), scorer.policy, scorer.schema, left_out)

@@ -9,7 +9,7 @@ import pydantic
 from fraudgate.errors import InvalidTransaction, TooLarge
 from fraudgate.inputs import values
 from fraudgate.inputs.event_types import EVENT_CODES, event_type
-from fraudgate.inputs.requests import LONGEST_BATCH, check_nesting, parse_json, problems_in, refusal
+from fraudgate.inputs.requests import LONGEST_BATCH, check_nesting, checked, parse_json, refusal
 from fraudgate.inputs.schema import Schema
 
 LONGEST_SOURCE, LONGEST_NOTE = 64, 1000
@@ -107,12 +107,10 @@ def _checked(item: object, shape: type[Shape], time_field: str, schema: Schema) 
     if not isinstance(item, dict):
         required = [name for name, field in shape.model_fields.items() if field.is_required()]
         raise refusal("body", f"must be a JSON object with {' and '.join(required)}")
+    fields = checked(shape, item | {time_field: None})
     try:
-        fields = shape.model_validate(item | {time_field: None})
         given, zone = item.get(time_field), schema.zone or UTC
         return fields, None if given is None else values.instant(given, zone=zone, time_format=schema.time_format)
-    except pydantic.ValidationError as error:
-        raise InvalidTransaction(problems_in(error)) from None
     except ValueError as error:
         raise refusal(time_field, str(error)) from None
 
